@@ -1,0 +1,1 @@
+"""pyinfra entry points: cluster.py for the whole job, and one for each stage alone."""

@@ -1,0 +1,5 @@
+"""The affinity stage alone."""
+
+from rackwright.run import stages
+
+stages.affinity()

@@ -1,0 +1,5 @@
+"""The base stage alone."""
+
+from rackwright.run import stages
+
+stages.base()

@@ -1,0 +1,5 @@
+"""The checks stage alone."""
+
+from rackwright.run import stages
+
+stages.checks()

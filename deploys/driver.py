@@ -1,0 +1,5 @@
+"""The driver stage alone."""
+
+from rackwright.run import stages
+
+stages.driver()

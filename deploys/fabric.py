@@ -1,0 +1,5 @@
+"""The fabric stage alone."""
+
+from rackwright.run import stages
+
+stages.fabric()

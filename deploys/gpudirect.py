@@ -1,0 +1,5 @@
+"""The gpudirect stage alone."""
+
+from rackwright.run import stages
+
+stages.gpudirect()

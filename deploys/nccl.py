@@ -1,0 +1,5 @@
+"""The nccl stage alone."""
+
+from rackwright.run import stages
+
+stages.nccl()

@@ -1,0 +1,5 @@
+"""The ofed stage alone."""
+
+from rackwright.run import stages
+
+stages.ofed()

@@ -1,0 +1,5 @@
+"""The preflight stage alone."""
+
+from rackwright.run import stages
+
+stages.preflight()

@@ -1,0 +1,5 @@
+"""The runtime stage alone."""
+
+from rackwright.run import stages
+
+stages.runtime()

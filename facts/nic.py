@@ -1,0 +1,103 @@
+"""A ConnectX adapter's firmware settings and the RoCE QoS in effect on its ports."""
+
+import re
+from dataclasses import dataclass
+
+from rackwright.facts.probe import Probe
+from rackwright.facts.text import for_each, grep_tree, sections
+
+
+@dataclass(frozen=True)
+class FirmwareSetting:
+    current: str | None
+    """None unless the query had `-e`."""
+    next_boot: str
+
+
+def parse_mlxconfig(text: str) -> dict[str, FirmwareSetting]:
+    _, header, table = re.split(r"^Configurations:(.*)$", text, maxsplit=1, flags=re.M)
+    has_current = "Current" in header
+    settings = {}
+    for name, values in re.findall(r"^\*?(?:RO)?[ \t]+([A-Z][\w\[\]]+)[ \t]+(\S.*)$", table, flags=re.M):
+        cells = values.split()
+        settings[name] = FirmwareSetting(cells[-2] if has_current else None, cells[-1])
+    return settings
+
+
+def _parse_link_types(text: str) -> dict[str, FirmwareSetting | str]:
+    return {
+        address: parse_mlxconfig(said)["LINK_TYPE_P1"] if status == 0 else said.rpartition("\n")[2]
+        for address, (status, said) in sections(text).items()
+    }
+
+
+FIRMWARE_TOOL = '"$(command -v mlxconfig || command -v mstconfig)"'
+# By PCI address: the first port's link type, or the tool's error for a card that has no such setting.
+LINK_TYPES = Probe(
+    "mlxconfig",
+    f'tool={FIRMWARE_TOOL}; [ -n "$tool" ] || exit 127\n'
+    + for_each(
+        "$(grep -l 0x15b3 /sys/bus/pci/devices/*.0/vendor | cut -d/ -f6)",
+        '"$tool" -d "$subject" -e query LINK_TYPE_P1',
+    ),
+    _parse_link_types,
+    seconds=60,
+)
+
+
+@dataclass(frozen=True)
+class Qos:
+    trust: str
+    pfc_priorities: tuple[int, ...]
+    dscp_priorities: dict[int, int]
+
+
+def parse_mlnx_qos(text: str) -> Qos:
+    enabled = re.findall(r"^\s*enabled((?:\s+[01]){8})", text, flags=re.M)[0].split()
+    return Qos(
+        trust=re.findall(r"Priority trust state: (\w+)", text)[0],
+        pfc_priorities=tuple(priority for priority, flag in enumerate(enabled) if flag == "1"),
+        dscp_priorities={
+            int(dscp): int(priority)
+            for priority, values in re.findall(r"prio:(\d) dscp:([\d,]+)", text)
+            for dscp in filter(None, values.split(","))
+        },
+    )
+
+
+def parse_dcb(text: str) -> Qos:
+    flags = re.findall(r"(\d):(on|off)", re.findall(r"^prio-pfc (.*)", text, flags=re.M)[0])
+    mapping = re.findall(r"(\d+):(\d)", " ".join(re.findall(r"^dscp-prio (.*)", text, flags=re.M)))
+    # With the in-box driver, any DSCP entry makes the port trust DSCP.
+    return Qos(
+        trust="dscp" if mapping else "pcp",
+        pfc_priorities=tuple(int(priority) for priority, flag in flags if flag == "on"),
+        dscp_priorities={int(dscp): int(priority) for dscp, priority in mapping},
+    )
+
+
+def _parse_qos(text: str) -> dict[str, Qos]:
+    return {
+        interface: parse_dcb(said) if "prio-pfc" in said else parse_mlnx_qos(said)
+        for interface, (status, said) in sections(text).items()
+        if status == 0
+    }
+
+
+# By interface. A port in InfiniBand mode has no entry.
+QOS = Probe(
+    "qos",
+    """if command -v mlnx_qos >/dev/null; then show() { mlnx_qos -i "$1"; }
+else show() { dcb pfc show dev "$1" && dcb -N app show dev "$1" dscp-prio; }; fi
+"""
+    + for_each("$(grep -sl 0x15b3 /sys/class/net/*/device/vendor | cut -d/ -f5)", 'show "$subject"'),
+    _parse_qos,
+)
+
+# NVIDIA's stack only: ECN files by interface, and the forced traffic class by RDMA device.
+CONGESTION = Probe(
+    "ecn",
+    """cd /sys/class/net && grep -sH . */ecn/roce_?p/enable/?
+cd /sys/class/infiniband 2>/dev/null && grep -sH 'Global tclass' */tc/1/traffic_class; true""",
+    grep_tree,
+)

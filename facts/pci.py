@@ -1,0 +1,65 @@
+"""The PCI tree from sysfs, which needs no driver and no tool, and ACS on its bridges."""
+
+import re
+
+from rackwright.facts.probe import Probe
+from rackwright.facts.text import grep_tree, key_values
+from rackwright.hardware.cpus import parse_cpu_list
+from rackwright.hardware.pci import PciDevice, PciTree
+
+_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+# These names end up in files that root acts on.
+_DEVICE_NAME = re.compile(r"[\w.@-]+")
+
+
+def parse_tree(text: str) -> PciTree:
+    devices = [_device(address, files) for address, files in grep_tree(text).items()]
+    if not devices:
+        raise ValueError("no PCI devices")
+    return PciTree(devices)
+
+
+def _device(address: str, files: dict[str, str]) -> PciDevice:
+    if not _ADDRESS.fullmatch(address):
+        raise ValueError(f"{address!r} is no PCI address")
+
+    def children(folder: str) -> list[str]:
+        names = sorted(key.removeprefix(f"{folder}/") for key in files if key.startswith(f"{folder}/"))
+        return [name for name in names if _DEVICE_NAME.fullmatch(name)]
+
+    numa_node = int(files.get("numa_node", "-1"))
+    return PciDevice(
+        address=address,
+        vendor=files["vendor"].removeprefix("0x"),
+        device_id=files["device"].removeprefix("0x"),
+        device_class=files["class"][2:6],
+        bridges=tuple(part for part in files["path"].split("/")[:-1] if _ADDRESS.fullmatch(part)),
+        numa_node=numa_node if numa_node >= 0 else None,
+        local_cpus=parse_cpu_list(files.get("local_cpulist", "")),
+        driver=files.get("driver", "").rpartition("/")[2] or None,
+        virtual_function="physfn" in files,
+        interfaces=tuple(children("net")),
+        rdma_device=next(iter(children("infiniband")), None),
+    )
+
+
+TREE = Probe(
+    "pci",
+    r"""cd /sys/bus/pci/devices || exit 1
+grep -sH . */vendor */device */class */numa_node */local_cpulist
+find . -maxdepth 1 -type l -printf '%f/path:%l\n'
+find */ -maxdepth 1 \( -name driver -o -name physfn \) -printf '%p:%l\n'
+for name in */net/* */infiniband/*; do [ ! -e "$name" ] || echo "$name:"; done""",
+    parse_tree,
+)
+
+ACS = Probe(
+    "acs",
+    """command -v setpci >/dev/null || exit 127
+cd /sys/bus/pci/devices || exit 1
+for file in $(grep -l '^0x0604' */class); do
+  # setpci fails on a bridge that has no ACS.
+  control=$(setpci -s "${file%/*}" ECAP_ACS+0x6.w 2>/dev/null) && echo "${file%/*}=$control"
+done; true""",
+    lambda text: {bridge: int(control, 16) for bridge, control in key_values(text).items()},
+)

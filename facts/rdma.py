@@ -1,0 +1,129 @@
+"""RDMA devices and ports, the stack that drives them, and the subnet manager."""
+
+import re
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address
+
+from rackwright.facts.probe import Probe
+from rackwright.facts.text import for_each, grep_tree, key_values, sections
+
+
+@dataclass(frozen=True)
+class Port:
+    state: str
+    physical_state: str
+    gbps: float
+    link_layer: str
+    lid: int = 0
+    guid: int | None = None
+    roce_v2_addresses: tuple[IPv4Address, ...] = ()
+
+
+@dataclass(frozen=True)
+class RdmaDevice:
+    firmware: str
+    board_id: str
+    ports: dict[int, Port]
+
+
+def parse_devices(text: str) -> dict[str, RdmaDevice]:
+    devices = {}
+    for name, files in grep_tree(text).items():
+        numbers = sorted({int(key.split("/")[1]) for key in files if key.startswith("ports/")})
+        ports = {number: _port(files, f"ports/{number}/") for number in numbers}
+        devices[name] = RdmaDevice(files.get("fw_ver", ""), files.get("board_id", ""), ports)
+    return devices
+
+
+def _port(device_files: dict[str, str], prefix: str) -> Port:
+    files = {key.removeprefix(prefix): value for key, value in device_files.items() if key.startswith(prefix)}
+    gids = {
+        key.removeprefix("gids/"): IPv6Address(value)
+        for key, value in files.items()
+        if key.startswith("gids/")
+    }
+    version_2 = [
+        gid.ipv4_mapped for index, gid in gids.items() if files.get(f"gid_attrs/types/{index}") == "RoCE v2"
+    ]
+    return Port(
+        state=files["state"].partition(": ")[2],
+        physical_state=files["phys_state"].partition(": ")[2],
+        gbps=float(files.get("rate", "0").split()[0]),
+        link_layer=files["link_layer"],
+        lid=int(files.get("lid", "0"), 16),
+        guid=int(gids["0"]) & (2**64 - 1) if "0" in gids else None,
+        roce_v2_addresses=tuple(address for address in version_2 if address),
+    )
+
+
+DEVICES = Probe(
+    "rdma",
+    """cd /sys/class/infiniband 2>/dev/null || exit 0
+grep -sH . */fw_ver */board_id */ports/*/state */ports/*/phys_state */ports/*/rate */ports/*/link_layer \\
+  */ports/*/lid */ports/*/gid_attrs/types/*
+grep -sHv '0000:0000:0000:0000$' */ports/*/gids/*
+true""",
+    parse_devices,
+)
+
+
+def parse_ibstat(text: str) -> dict[str, dict[int, Port]]:
+    devices: dict[str, dict[int, Port]] = {}
+    parts = re.split(r"^\s*CA '([^']+)'", text, flags=re.M)
+    if len(parts) == 1 and text.strip():
+        raise ValueError(text.strip()[:80])
+    for name, body in zip(parts[1::2], parts[2::2], strict=True):
+        ports = re.split(r"^\s*Port (\d+):", body, flags=re.M)
+        devices[name] = {
+            int(n): _ibstat_port(lines) for n, lines in zip(ports[1::2], ports[2::2], strict=True)
+        }
+    return devices
+
+
+def _ibstat_port(text: str) -> Port:
+    fields = dict(re.findall(r"^\s*([A-Z][\w ]*): (\S+)", text, flags=re.M))
+    return Port(fields["State"], fields["Physical state"], float(fields["Rate"]), fields["Link layer"])
+
+
+IBSTAT = Probe("ibstat", "ibstat", parse_ibstat)
+OFED_RELEASE = Probe("ofed_info", "ofed_info -s", lambda text: text.split()[0].rstrip(":"))
+
+
+@dataclass(frozen=True)
+class SubnetManager:
+    guid: int
+    priority: int
+
+
+def parse_sminfo(text: str) -> SubnetManager:
+    guid, priority = re.findall(r"sm guid 0x([0-9a-f]+), activity count \d+ priority (\d+) state 3", text)[0]
+    return SubnetManager(int(guid, 16), int(priority))
+
+
+def _parse_masters(text: str) -> dict[str, SubnetManager | None]:
+    return {
+        device: parse_sminfo(said) if status == 0 and "SMINFO_MASTER" in said else None
+        for device, (status, said) in sections(text).items()
+        # A port that sminfo can't open says nothing about the subnet.
+        if status == 0 or "failed: query" in said or "can't resolve sm port" in said
+    }
+
+
+# The master that each InfiniBand device sees, or None when it sees none.
+MASTERS = Probe(
+    "sminfo",
+    "command -v sminfo >/dev/null || exit 127\n"
+    + for_each(
+        "$(grep -sl InfiniBand /sys/class/infiniband/*/ports/1/link_layer | cut -d/ -f5)",
+        'sminfo -C "$subject" -P 1',
+    ),
+    _parse_masters,
+)
+
+OWN_MANAGERS_FILE = "/etc/rackwright/subnet-managers"
+# The port GUID of each host that runs Rackwright's opensm, as this node last heard.
+OWN_MANAGERS = Probe(
+    "own-managers",
+    f"grep -s '=0x' {OWN_MANAGERS_FILE}; true",
+    lambda text: {host: int(guid, 16) for host, guid in key_values(text).items()},
+)

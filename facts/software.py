@@ -1,0 +1,101 @@
+"""Packages, units, limits and the clock."""
+
+from dataclasses import dataclass
+
+from rackwright.facts.probe import Probe
+from rackwright.facts.text import key_values
+
+
+def parse_packages(text: str) -> dict[str, str]:
+    rows = [line.split("\t") for line in text.splitlines()]
+    return {name: version for status, name, version in rows if status == "installed"}
+
+
+PACKAGES = Probe(
+    "packages", r"dpkg-query -W -f '${db:Status-Status}\t${Package}\t${Version}\n'", parse_packages
+)
+
+
+@dataclass(frozen=True)
+class UnitState:
+    exists: bool = False
+    state: str = "inactive"
+    file_state: str = ""
+    user: str = ""
+    memlock: str = ""
+
+    @property
+    def active(self) -> bool:
+        return self.state == "active"
+
+    @property
+    def enabled(self) -> bool:
+        return self.file_state == "enabled"
+
+
+class Units(dict[str, UnitState]):
+    """By name, without `.service`."""
+
+    def __missing__(self, name: str) -> UnitState:
+        return UnitState()
+
+
+def parse_units(text: str) -> Units:
+    blocks = [key_values(block) for block in text.strip().split("\n\n")]
+    return Units(
+        (
+            block["Id"].removesuffix(".service"),
+            UnitState(
+                exists=block["LoadState"] != "not-found",
+                state=block["ActiveState"],
+                file_state=block.get("UnitFileState", ""),
+                user=block.get("User", ""),
+                memlock=block.get("LimitMEMLOCK", ""),
+            ),
+        )
+        for block in blocks
+    )
+
+
+UNITS = Probe(
+    "units",
+    """systemctl show -p Id,LoadState,ActiveState,UnitFileState,User,LimitMEMLOCK \\
+  chrony irqbalance openibd opensm opensmd nvidia-persistenced nvidia-fabricmanager \\
+  $(ls /etc/systemd/system | grep '^rackwright-.*service$')""",
+    parse_units,
+)
+
+
+ACCOUNTS = Probe("accounts", "cut -d: -f1 /etc/passwd", str.split)
+
+
+def parse_memlock(text: str) -> dict[str, str]:
+    """What pam_limits gives, keyed as `* soft` or `root hard`. The last line wins."""
+    limits = {}
+    for fields in (line.partition("#")[0].split() for line in text.splitlines()):
+        if len(fields) == 4 and fields[2] == "memlock":
+            for kind in ("soft", "hard") if fields[1] == "-" else (fields[1],):
+                limits[f"{fields[0]} {kind}"] = "unlimited" if fields[3] in ("-1", "infinity") else fields[3]
+    return limits
+
+
+MEMLOCK = Probe(
+    "limits", "cd /etc/security && grep -sh memlock limits.conf limits.d/*.conf; true", parse_memlock
+)
+
+
+@dataclass(frozen=True)
+class Clock:
+    synchronised: bool
+    source: str
+    offset_seconds: float
+
+
+def parse_tracking(text: str) -> Clock:
+    fields = text.strip().split(",")
+    return Clock(
+        synchronised=fields[13] != "Not synchronised", source=fields[1], offset_seconds=float(fields[4])
+    )
+
+
+CLOCK = Probe("chronyc", "chronyc -c -n tracking", parse_tracking)

@@ -1,0 +1,161 @@
+"""The operating system, the kernel and its modules."""
+
+import re
+from dataclasses import dataclass
+
+from rackwright.facts.probe import Probe
+from rackwright.facts.text import grep_tree, key_values
+
+
+@dataclass(frozen=True)
+class System:
+    os: str
+    """ID-VERSION_ID, as in ubuntu-24.04."""
+    kernel: str
+    newest_kernel: str
+    """The one that a reboot starts."""
+    architecture: str = "x86_64"
+    kernel_arguments: tuple[str, ...] = ()
+    next_kernel_arguments: tuple[str, ...] | None = None
+    """From GRUB's first entry. None when the node doesn't boot with GRUB."""
+    boot_id: str = ""
+    intel: bool = True
+    virtual_machine: bool = False
+    secure_boot: bool = False
+    runfile_driver: bool = False
+    has_python: bool = True
+
+    @property
+    def kernels(self) -> list[str]:
+        return list(dict.fromkeys([self.kernel, self.newest_kernel]))
+
+
+def parse_system(text: str) -> System:
+    values = key_values(text)
+    kernel, newest = values["kernel"], values["newest"] or values["kernel"]
+    if not all(re.fullmatch(r"[0-9][\w.+~-]*", name) for name in (kernel, newest)):
+        raise ValueError(f"{kernel!r} or {newest!r} is no kernel release")
+    return System(
+        os=values["os"],
+        kernel=kernel,
+        newest_kernel=newest,
+        architecture=values["architecture"],
+        kernel_arguments=tuple(values["cmdline"].split()),
+        next_kernel_arguments=tuple(values["grub"].split()[2:]) if "grub" in values else None,
+        boot_id=values["boot"],
+        intel="intel" in values,
+        virtual_machine="hypervisor" in values,
+        secure_boot=values["secure_boot"] == "1",
+        runfile_driver="runfile" in values,
+        has_python="python" in values,
+    )
+
+
+SYSTEM = Probe(
+    "system",
+    r""". /etc/os-release
+echo "os=$ID-$VERSION_ID"
+echo "kernel=$(uname -r)"
+echo "architecture=$(uname -m)"
+echo "newest=$(ls /boot | sed -n 's/^vmlinuz-\([0-9]\)/\1/p' | sort -V | tail -n 1)"
+echo "cmdline=$(cat /proc/cmdline)"
+echo "boot=$(cat /proc/sys/kernel/random/boot_id)"
+echo "secure_boot=$(od -An -tu1 -j4 -N1 /sys/firmware/efi/efivars/SecureBoot-* 2>/dev/null)"
+command -v update-grub >/dev/null && echo "grub=$(grep -s -m1 '^[[:space:]]*linux[[:space:]]' /boot/grub/grub.cfg)"
+command -v nvidia-uninstall >/dev/null && echo runfile=
+command -v python3 >/dev/null && echo python=
+grep -q GenuineIntel /proc/cpuinfo && echo intel=
+grep -qw hypervisor /proc/cpuinfo && echo hypervisor=
+true""",
+    parse_system,
+)
+
+
+@dataclass(frozen=True)
+class Module:
+    loaded: bool = False
+    loaded_version: str | None = None
+    on_disk: bool = False
+    disk_version: str | None = None
+    disk_is_loaded: bool = False
+    """The running module is the very build that is on disk."""
+    depends: tuple[str, ...] = ()
+    licence: str = ""
+    built_at: int = 0
+
+
+WATCHED_MODULES = ("nouveau", "nvidia", "nvidia_uvm", "nvidia_peermem", "mlx5_core", "mlx5_ib", "ib_core", "ib_uverbs", "ib_umad")  # fmt: skip
+
+
+def parse_modules(text: str) -> dict[str, Module]:
+    tree = grep_tree(text)
+    return {name: _module(tree[name]) for name in WATCHED_MODULES}
+
+
+def _module(files: dict[str, str]) -> Module:
+    loaded = files.get("initstate") == "live"
+    return Module(
+        loaded=loaded,
+        loaded_version=files.get("version"),
+        on_disk="disk/filename" in files,
+        disk_version=files.get("disk/version"),
+        disk_is_loaded=loaded
+        and all(files.get(key) == files.get(f"disk/{key}") for key in ("version", "srcversion")),
+        depends=tuple(filter(None, files.get("disk/depends", "").split(","))),
+        licence=files.get("disk/license", ""),
+        built_at=int(files.get("disk/time") or 0),
+    )
+
+
+MODULES = Probe(
+    "modules",
+    rf"""command -v modinfo >/dev/null || exit 127
+cd /sys/module || exit 1
+kernel=$(uname -r)
+for name in {" ".join(WATCHED_MODULES)}; do
+  echo "$name/asked:"
+  grep -sH . $name/initstate $name/version $name/srcversion
+  info=$(cd / && modinfo -k "$kernel" $name 2>/dev/null) || continue
+  echo "$info" | sed -En "s,^(filename|version|srcversion|depends|license): *,$name/disk/\1:,p"
+  echo "$name/disk/time:$(stat -Lc %Y "$(echo "$info" | sed -n 's/^filename: *//p')" 2>/dev/null)"
+done""",
+    parse_modules,
+)
+
+
+@dataclass(frozen=True)
+class DkmsBuild:
+    module: str
+    version: str
+    kernel: str | None
+    installed: bool
+
+
+def parse_dkms(text: str) -> list[DkmsBuild]:
+    pattern = re.compile(r"^([\w.+-]+)/([\w.+~-]+)(?:, (\S+), \S+)?: (\w+)", re.M)
+    return [DkmsBuild(m[1], m[2], m[3], m[4] == "installed") for m in pattern.finditer(text)]
+
+
+DKMS = Probe("dkms", "dkms status", parse_dkms, seconds=60)
+
+
+REBOOT_RECORD_FILE = "/var/lib/rackwright/rebooted-for"
+
+
+@dataclass(frozen=True)
+class RebootRecord:
+    """What Rackwright's last reboot was meant to bring about. It is removed once that has come true."""
+
+    boot_id: str
+    """Of the boot that it ended."""
+    causes: frozenset[str]
+
+
+def parse_reboot_record(text: str) -> RebootRecord:
+    boot_id, *causes = text.splitlines() or [""]
+    return RebootRecord(boot_id, frozenset(causes))
+
+
+REBOOT_RECORD = Probe(
+    "rebooted-for", f"[ ! -e {REBOOT_RECORD_FILE} ] || cat {REBOOT_RECORD_FILE}", parse_reboot_record
+)

@@ -1,0 +1,41 @@
+"""Shapes of output that several probes share."""
+
+import re
+from collections import defaultdict
+
+_ESCAPE = re.compile(r"\x1b?\[[0-9;]*m")
+
+
+def grep_tree(text: str) -> dict[str, dict[str, str]]:
+    """`grep -H` over sysfs: `folder/some/file:value` becomes {folder: {"some/file": value}}."""
+    tree: dict[str, dict[str, str]] = defaultdict(dict)
+    for line in filter(None, text.splitlines()):
+        folder, rest = line.split("/", 1)
+        key, value = rest.split(":", 1)
+        tree[folder][key] = value.strip()
+    return dict(tree)
+
+
+def key_values(text: str) -> dict[str, str]:
+    return {
+        key: value.strip() for key, _, value in (line.partition("=") for line in text.splitlines()) if key
+    }
+
+
+def for_each(subjects: str, command: str) -> str:
+    """Shell that runs `command` for every `$subject` side by side. `sections` reads its output."""
+    return f"""for subject in {subjects}; do
+  (said=$({{ {command}; }} 2>&1); printf '@@ %s %s\\n%s\\n' "$subject" $? "$said") &
+done; wait"""
+
+
+def sections(text: str) -> dict[str, tuple[int, str]]:
+    """Each subject's exit status and output."""
+    parts = re.split(r"^@@ (\S+) (\d+)\n", text, flags=re.M)
+    if parts[0].strip():
+        raise ValueError(f"unexpected {parts[0].strip()[:60]!r}")
+    return {parts[i]: (int(parts[i + 1]), parts[i + 2].strip()) for i in range(1, len(parts), 3)}
+
+
+def without_colour(text: str) -> str:
+    return _ESCAPE.sub("", text)

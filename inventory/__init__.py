@@ -1,0 +1,1 @@
+"""pyinfra inventories, and example specs."""

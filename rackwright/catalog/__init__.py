@@ -1,0 +1,49 @@
+"""What Rackwright knows about hardware and software, as validated rows that each name their source."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import yaml
+
+from rackwright.catalog import rows
+
+_Row = TypeVar("_Row", bound=rows.Row)
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def _load(name: str, shape: type[_Row]) -> dict[str, _Row]:
+    table = yaml.load(Path(__file__).with_name(f"{name}.yaml").read_bytes(), _LOADER)
+    return {key: shape.model_validate(row) for key, row in table.items()}
+
+
+GPUS = _load("gpus", rows.Gpu)
+NICS = _load("nics", rows.Nic)
+SERVERS = _load("servers", rows.Server)
+SWITCHES = _load("switches", rows.Switch)
+MODELS = _load("models", rows.Model)
+SYSTEMS = _load("systems", rows.System)
+DRIVER_PACKAGES = _load("driver_packages", rows.DriverPackages)
+OFED_STACKS = _load("ofed", rows.OfedStack)
+RUNTIMES = _load("runtimes", rows.Runtime)
+
+DEFAULT_SYSTEM = "ubuntu-24.04"
+# A long-term branch (to June 2028) that every GPU and both runtimes here support.
+DEFAULT_DRIVER_BRANCH = 580
+DRIVER_BRANCHES = (570, 575, 580, 590, 595, 610, 615, 620)
+
+UPSTREAMS = {
+    "cuda": "https://developer.download.nvidia.com/compute/cuda/repos",
+    "doca": "https://linux.mellanox.com/public/repo/doca",
+    "mlnx_ofed": "https://linux.mellanox.com/public/repo/mlnx_ofed",
+    "pypi": "https://pypi.org/simple",
+    "huggingface": "https://huggingface.co",
+}
+CUDA_KEY_FILE = "3bf863cc.pub"
+
+
+def driver_packages(system: str, branch: int) -> rows.DriverPackages:
+    return next(
+        row
+        for row in DRIVER_PACKAGES.values()
+        if row.system == system and row.branches[0] <= branch <= row.branches[1]
+    )

@@ -1,0 +1,174 @@
+"""The effects of the driver, fabric manager and GPUDirect roles."""
+
+import re
+from shlex import quote
+
+from rackwright.checks.check import Checks, Finding, Verdict, each_rail, expect, judge, with_rdma
+from rackwright.checks.system import REBOOT
+from rackwright.facts.gpu import FABRIC, FABRIC_MANAGER, GPUS, NVLINKS, TOPOLOGY
+from rackwright.facts.pci import ACS, TREE
+from rackwright.facts.probe import Probe, ToolFailed, Unobserved
+from rackwright.facts.system import MODULES
+from rackwright.hardware.rails import Rail
+from rackwright.plan.cluster import Cluster
+from rackwright.plan.nodes import NodePlan
+from rackwright.roles import driver, fabric_manager as fabric_manager_role, gpudirect
+from rackwright.roles.context import Context, rdma_name
+
+CHECKS = Checks()
+_SAFE_RESTART = "Run `rackwright apply`. It resets the GPUs first: restarting the fabric manager alone breaks collectives."
+_NEAR_TO_FAR = ["PIX", "PXB", "PHB", "NODE", "SYS"]
+
+
+def _with_nvswitch(cluster: Cluster, node: NodePlan) -> bool:
+    return node.server.nvswitches > 0
+
+
+@CHECKS.add(
+    "driver", "Run `rackwright apply`. If the driver is in place, read `dmesg | grep NVRM` on the node."
+)
+def gpu_count(context: Context) -> Finding:
+    """The driver answers for every GPU on the bus."""
+    seen = {gpu.address for gpu in context.facts[GPUS]}
+    missing = (
+        f"{gpu.address} is on the bus but not in nvidia-smi"
+        for gpu in context.facts[TREE].gpus
+        if gpu.address not in seen
+    )
+    return judge(missing, f"nvidia-smi lists {len(seen)} GPUs")
+
+
+@CHECKS.add("driver", REBOOT)
+def driver_version(context: Context) -> Finding:
+    """The loaded module, the one on disk and the libraries are all the decided version."""
+    module, decided = context.facts[MODULES]["nvidia"], context.driver
+    if not module.loaded:
+        return Verdict.FAIL, "the nvidia module is not loaded"
+    found = {module.loaded_version, module.disk_version, *(gpu.driver_version for gpu in context.facts[GPUS])}
+    if len(found) > 1:
+        return Verdict.FAIL, f"{module.loaded_version} is loaded and {module.disk_version} is on disk"
+    version = module.loaded_version or ""
+    right = version == decided.version if decided.version else version.startswith(f"{decided.branch}.")
+    return expect(right, version if right else f"{version}; wanted {decided.version or decided.branch}")
+
+
+def _candidates(context: Context) -> Probe[list[tuple[str, str, str]]]:
+    if context.system.os not in context.driver.packages:
+        raise ToolFailed("no driver release is decided yet")
+    names = " ".join(map(quote, driver.family(context)))
+    pattern = r"^(\S+):\n +Installed: (\S+)\n +Candidate: (\S+)"
+    return Probe(
+        "apt-policy", f"apt-cache policy {names}", lambda text: re.findall(pattern, text, flags=re.M), 60
+    )
+
+
+@CHECKS.add("driver", probe=_candidates)
+def driver_pin(context: Context) -> Finding:
+    """`apt-get upgrade` would move no package of the driver's family."""
+    installed = [row for row in context.facts[_candidates(context)] if row[1] != "(none)"]
+    if not installed:
+        return Verdict.FAIL, "no package of the driver is installed"
+    moving = (f"{name} would go from {now} to {then}" for name, now, then in installed if now != then)
+    return judge(moving, f"{len(installed)} packages stay where they are")
+
+
+@CHECKS.add("driver")
+def persistence(context: Context) -> Finding:
+    """Persistence mode is on for every GPU."""
+    return judge((f"off on {gpu.address}" for gpu in context.facts[GPUS] if not gpu.persistence), "on")
+
+
+@CHECKS.add("fabric-manager", _SAFE_RESTART, _with_nvswitch)
+def fabric_manager(context: Context) -> Finding:
+    """The fabric manager has the driver's version, runs, and was not restarted without a GPU reset."""
+    version, loaded = context.facts[FABRIC_MANAGER].version, context.facts[MODULES]["nvidia"].loaded_version
+    if version != loaded:
+        return Verdict.FAIL, f"it is {version} and the driver is {loaded or 'not loaded'}"
+    state = fabric_manager_role.state(context)
+    return expect(state == "running", f"{version}, {state}")
+
+
+@CHECKS.add(
+    "fabric-manager",
+    _SAFE_RESTART,
+    lambda cluster, node: node.server.nvswitches and node.gpu.registers_with_fabric,
+    settles=True,
+)
+def fabric_state(context: Context) -> Finding:
+    """Every GPU has joined the NVLink fabric."""
+    states = context.facts[FABRIC]
+    faults = (
+        f"{gpu}: {s.state}, {s.status}"
+        for gpu, s in states.items()
+        if (s.state, s.status) != ("Completed", "Success")
+    )
+    return judge(faults, f"Completed on {len(states)} GPUs") if states else (Verdict.FAIL, "no GPU answered")
+
+
+@CHECKS.add(
+    "fabric-manager",
+    "Check the fabric manager first. A link that stays down after a power cycle is a case for the vendor.",
+    lambda cluster, node: node.gpu.nvlinks,
+    settles=True,
+)
+def nvlink_state(context: Context) -> Finding:
+    """Every NVLink of every GPU is up."""
+    wanted, links = context.node.gpu.nvlinks, context.facts[NVLINKS]
+    if None in links.values():
+        raise Unobserved("MIG hides the links")
+    counts = {gpu.address: len(links.get(gpu.index) or []) for gpu in context.facts[GPUS]}
+    return judge(
+        (f"{gpu} has {n} of {wanted} links up" for gpu, n in counts.items() if n != wanted),
+        f"{wanted} links a GPU",
+    )
+
+
+@CHECKS.add(
+    "gpudirect", "Run `rackwright apply`. With the in-box stack, use `driver.module: open`.", with_rdma
+)
+def peer_memory(context: Context) -> Finding:
+    """A NIC can reach GPU memory: through nvidia_peermem with OFED, through dma-buf without."""
+    modules = context.facts[MODULES]
+    if context.node.has_vendor_ofed:
+        loaded = modules["nvidia_peermem"].loaded
+        return expect(loaded, f"nvidia_peermem is {'loaded' if loaded else 'not loaded'}")
+    usable = modules["nvidia"].disk_is_loaded and "GPL" in modules["nvidia"].licence
+    return expect(usable, f"dma-buf needs the open module, which is {'loaded' if usable else 'not loaded'}")
+
+
+@CHECKS.add("gpudirect")
+def acs(context: Context) -> Finding:
+    """ACS is off on the switch ports between GPUs and rails."""
+    ports = gpudirect.acs_ports(context)
+    if not ports:
+        return Verdict.NOT_APPLICABLE, gpudirect.why_acs_stays(context) or "no GPU shares a PCIe switch"
+    still_on = " ".join(port for port in ports if context.facts[ACS].get(port))
+    return expect(not still_on, f"on at {still_on}" if still_on else f"off at {len(ports)} ports")
+
+
+@CHECKS.add(
+    "gpudirect",
+    "Compare `nvidia-smi topo -m` with the rail map, and name the rails in `nics.pci`.",
+    with_rdma,
+)
+def rail_map(context: Context) -> Finding:
+    """The driver agrees that each GPU is paired with its nearest rail."""
+    distances = context.facts[TOPOLOGY].distances
+    names = {gpu.address: f"GPU{gpu.index}" for gpu in context.facts[GPUS]}
+
+    def distance(gpu: str, rail: Rail) -> int:
+        link = distances.get(names.get(gpu, ""), {}).get(rdma_name(rail))
+        if link not in _NEAR_TO_FAR:
+            raise Unobserved(f"nvidia-smi topo has no path from {gpu} to {rdma_name(rail)}")
+        return _NEAR_TO_FAR.index(link)
+
+    def fault(rail: Rail) -> str | None:
+        gpu = rail.gpus[0].address
+        own, best = distance(gpu, rail), min(distance(gpu, other) for other in context.rails)
+        return (
+            f"{_NEAR_TO_FAR[own]} from {gpu}, which has a rail at {_NEAR_TO_FAR[best]}"
+            if own > best
+            else None
+        )
+
+    return each_rail(context, fault, "each is the nearest to its GPU")

@@ -1,0 +1,105 @@
+"""Is this the machine that the spec describes, and can Rackwright work on it? These need no driver."""
+
+from collections import Counter
+
+from rackwright import catalog
+from rackwright.checks.check import Checks, Finding, expect, judge, on_fabric, with_rdma
+from rackwright.facts.network import NETWORK
+from rackwright.facts.pci import TREE
+from rackwright.facts.software import PACKAGES
+from rackwright.roles.base import kernel_arguments
+from rackwright.roles.context import Context
+from rackwright.roles.roce import roce_rails
+
+CHECKS = Checks()
+
+
+@CHECKS.add("preflight", "Install a supported system, or correct `os` in the spec.")
+def supported_os(context: Context) -> Finding:
+    """The OS is one that Rackwright supports, and the one that the spec names."""
+    system, asked = context.system, context.node.settings.os
+    allowed = [asked] if asked else list(catalog.SYSTEMS)
+    found = f"{system.os} on {system.architecture}"
+    supported = system.os in allowed and system.architecture == "x86_64"
+    return expect(supported, found if supported else f"{found}; wanted {' or '.join(allowed)} on x86_64")
+
+
+@CHECKS.add(
+    "preflight",
+    "Correct `hardware` in the spec. If it is right, a part is off the bus: power-cycle the server.",
+)
+def gpu_inventory(context: Context) -> Finding:
+    """The PCI bus holds the GPUs and NVSwitches that the spec's server has."""
+    tree, node = context.facts[TREE], context.node
+    titles = {gpu.device_id: gpu.title for gpu in catalog.GPUS.values()}
+    models = Counter(titles.get(gpu.device_id, f"10de:{gpu.device_id}") for gpu in tree.gpus)
+    gpus = ", ".join(f"{count} x {title}" for title, count in models.items()) or "no GPU"
+    found = f"{gpus} and {len(tree.nvswitches)} NVSwitches"
+    wanted = f"{node.server.gpus} x {node.gpu.title} and {node.server.nvswitches} NVSwitches"
+    return expect(found == wanted, found if found == wanted else f"{found}; {node.hardware} has {wanted}")
+
+
+@CHECKS.add(
+    "preflight",
+    "Correct `nics` in the spec; `nics.pci` names the rails outright. Or reseat the card.",
+    with_rdma,
+)
+def rail_inventory(context: Context) -> Finding:
+    """The rail map has as many adapters of the spec's model as the spec says."""
+    node, rails = context.node, context.rails
+    found = f"{len(rails)} x {node.nic and node.nic.title} at {' '.join(r.nic.address for r in rails) or 'no address'}"
+    if len(rails) == node.rail_count:
+        return expect(True, found)
+    titles = {nic.device_id: nic.title for nic in catalog.NICS.values()}
+    cards = {
+        d.card: titles.get(d.device_id, f"15b3:{d.device_id}") for d in context.facts[TREE] if d.is_connectx
+    }
+    present = ", ".join(f"{count} x {title}" for title, count in Counter(cards.values()).items()) or "none"
+    return expect(
+        False,
+        f"the spec says {node.rail_count} rails, and {found} can serve as such. Cards present: {present}. "
+        "One that carries SSH or the default route is never a rail",
+    )
+
+
+@CHECKS.add("preflight", "Give `fabric.subnet` a range that nothing else uses.", on_fabric("roce"))
+def rail_subnet_free(context: Context) -> Finding:
+    """The rails' subnet would take no traffic from the management network."""
+    network, subnet = context.facts[NETWORK], context.node.fabric.subnet
+    own = {name for rail in roce_rails(context) for name in rail.nic.interfaces}
+    clashes = [
+        f"{route.destination} is routed over {route.interface}"
+        for route in network.routes
+        if subnet and route.table == "main" and route.interface not in own and route.destination.prefixlen > 1
+        if route.destination.overlaps(subnet)
+    ]
+    if subnet and network.client and network.client in subnet:
+        clashes.append(f"this SSH connection comes from {network.client}")
+    return judge(clashes, f"nothing else uses {subnet}")
+
+
+@CHECKS.add("preflight", "Remove the obstacle that the evidence names, then run again.")
+def installable(context: Context) -> Finding:
+    """Nothing on the node needs a feature that is not built yet."""
+    system, packages, node = context.system, context.facts[PACKAGES], context.node
+    others = [
+        stack
+        for kind, stack in catalog.OFED_STACKS.items()
+        if node.has_rdma and kind != node.settings.ofed.kind and stack.package in packages
+    ]
+    obstacles = {
+        "Secure Boot is on, and signing modules is not built yet: turn it off": system.secure_boot,
+        "a runfile driver is installed, and adopting one is not built yet: run nvidia-uninstall": system.runfile_driver,
+        "the node doesn't boot with GRUB: set `tuning.iommu: keep` and no kernel arguments": (
+            system.next_kernel_arguments is None and kernel_arguments(context)
+        ),
+        "serving needs Python: run `apt-get install python3`": context.replica and not system.has_python,
+        "a GPU is passed through to a guest: unbind it from vfio-pci": any(
+            gpu.driver == "vfio-pci" for gpu in context.facts[TREE].gpus
+        ),
+        **{
+            f"{s.title} is installed, and replacing it is not built yet: uninstall it or set `ofed.kind`": True
+            for s in others
+        },
+    }
+    return judge((text for text, present in obstacles.items() if present), "no obstacle")

@@ -1,0 +1,27 @@
+"""The `rackwright` command. Each command imports what it needs, so `--help` stays quick."""
+
+import sys
+
+import typer
+
+from rackwright.cli import cluster, lab
+from rackwright.errors import RackwrightError
+
+app = typer.Typer(
+    help="Take GPU servers from a fresh OS install to a verified cluster that serves a model.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command()(cluster.validate)
+app.command()(cluster.render)
+app.command()(cluster.apply)
+app.command()(cluster.verify)
+app.add_typer(lab.app, name="lab")
+
+
+def main() -> None:
+    try:
+        app(prog_name="rackwright")
+    except RackwrightError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.status)

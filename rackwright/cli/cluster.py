@@ -1,0 +1,157 @@
+"""Commands on a cluster."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rackwright.errors import BadInput
+
+if TYPE_CHECKING:
+    from rackwright.plan.cluster import Cluster
+
+Spec = Annotated[Path, typer.Argument(help="The cluster's YAML file.", show_default=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+Limit = Annotated[list[str] | None, typer.Option(help="Only these hosts or groups. Wildcards work.")]
+
+
+def validate(spec: Spec, as_json: Json = False) -> None:
+    """Check a spec, offline."""
+    from rackwright.plan.cluster import load_cluster
+
+    cluster = load_cluster(spec)
+    if as_json:
+        print(json.dumps(_resolved(cluster), indent=2))
+    else:
+        gpus = sum(node.server.gpus for node in cluster.nodes.values())
+        print(f"{spec} is valid: {len(cluster.nodes)} nodes, {gpus} GPUs, {cluster.spec.fabric.kind} fabric.")
+    _note_unbuilt(cluster, "apply will refuse")
+
+
+def _resolved(cluster: "Cluster") -> dict[str, Any]:
+    """Secrets appear as the references that the spec gives. Their values are never read here."""
+    from rackwright.spec.model import Settings
+
+    resolved = cluster.spec.model_dump(mode="json", exclude={"nodes", "overrides", *Settings.model_fields})
+    rails = cluster.lock.rails
+    resolved["nodes"] = [
+        {
+            "host": node.name,
+            "group": node.group,
+            **node.settings.model_dump(mode="json"),
+            "gpus": node.server.gpus,
+            "rails": node.rail_count,
+            "rail_addresses": [f"{address}/{rails.prefix}" for address in rails.addresses[node.name]]
+            if rails
+            else [],
+        }
+        for node in cluster.nodes.values()
+    ]
+    for entry in resolved["serving"]:
+        entry["hosts"] = cluster.lock.serving[entry["name"]].hosts
+    return resolved
+
+
+def _note_unbuilt(cluster: "Cluster", consequence: str) -> None:
+    for name, reason in cluster.unbuilt().items():
+        print(f"Note: {consequence} serving {name!r}: {reason}.", file=sys.stderr)
+
+
+def render(spec: Spec, out: Annotated[Path, typer.Option(help="Files go to OUT/HOST/etc/...")]) -> None:
+    """Write every managed file, offline, for the catalog's typical hardware. Secrets are left out."""
+    from rackwright.plan.cluster import load_cluster
+    from rackwright.run import render as renderer
+
+    cluster = load_cluster(spec)
+    print(f"Wrote {renderer.render(cluster, out)} files for {len(cluster.nodes)} hosts to {out}.")
+    _note_unbuilt(cluster, "there are no files for")
+
+
+def apply(
+    spec: Spec,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't show the changes and ask first.")] = False,
+    dry: Annotated[bool, typer.Option("--dry", help="Show the changes and make none.")] = False,
+    limit: Limit = None,
+    allow_reboot: Annotated[bool, typer.Option("--allow-reboot", help="Act as `reboot: when-idle`.")] = False,
+    allow_restart: Annotated[
+        bool, typer.Option("--allow-restart", help="May stop its own replicas.")
+    ] = False,
+    allow_disruption: Annotated[
+        bool, typer.Option("--allow-disruption", help="Go ahead despite other people's GPU work.")
+    ] = False,
+    upgrade: Annotated[bool, typer.Option("--upgrade", help="Decide the locked versions anew.")] = False,
+) -> None:
+    """Make the cluster what the spec says. This runs deploys/cluster.py."""
+    # First, because it patches the standard library for gevent.
+    from pyinfra_cli.main import main as pyinfra_main  # isort: skip
+    from pyinfra.context import ctx_state
+
+    from rackwright.plan.cluster import SPEC_VARIABLE
+    from rackwright.run.session import Session
+
+    package = Path(__file__).parents[1]
+    data = dict(
+        allow_reboot=allow_reboot,
+        allow_restart=allow_restart,
+        allow_disruption=allow_disruption,
+        upgrade=upgrade,
+    )  # noqa: C408
+    os.environ[SPEC_VARIABLE] = str(spec)
+    sys.argv = [
+        "pyinfra",
+        *(flag for flag, given in (("-y", yes and not dry), ("--dry", dry)) if given),
+        *(f"--limit={pattern}" for pattern in limit or []),
+        *(f"--data={name}=true" for name, given in data.items() if given),
+        str(package / "inventory" / "prod.py"),
+        str(package / "deploys" / "cluster.py"),
+    ]
+    try:
+        pyinfra_main()  # type: ignore[no-untyped-call]
+    except SystemExit as ended:
+        # pyinfra knows only 0 and 1. The session also knows when nothing failed but something went unseen.
+        session = Session.find(ctx_state.get()) if ctx_state.isset() else None
+        raise typer.Exit(
+            session.exit_status() or 1 if session and ended.code == 1 else int(ended.code or 0)
+        ) from None
+
+
+def verify(
+    spec: Spec,
+    as_json: Json = False,
+    limit: Limit = None,
+    everything: Annotated[bool, typer.Option("--all", help="Show what passed too.")] = False,
+) -> None:
+    """Run the checks. Changes nothing."""
+    from gevent import monkey
+
+    monkey.patch_all()
+    from fnmatch import fnmatch
+
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from rackwright.plan.cluster import load_cluster
+    from rackwright.report import results as report
+    from rackwright.run import verify as verifier
+
+    cluster = load_cluster(spec)
+    cluster.refuse_unbuilt()
+    hosts = [
+        name
+        for name, node in cluster.nodes.items()
+        if any(fnmatch(name, pattern) or pattern in cluster.groups(node) for pattern in limit or ["*"])
+    ]
+    if not hosts:
+        raise BadInput("--limit matches no host or group. `rackwright validate --json` lists the hosts.")
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        task = progress.add_task(f"Checking {len(hosts)} nodes", total=2 * len(hosts))
+        results = verifier.verify(cluster, hosts, lambda: progress.advance(task))
+    if as_json:
+        print(report.as_json(results))
+    else:
+        report.print_results(Console(soft_wrap=True), results, everything)
+    raise typer.Exit(report.exit_status(results))

@@ -1,0 +1,1 @@
+"""Pure types and topology: no node, no network, no pyinfra."""

@@ -1,0 +1,75 @@
+"""The PCI tree."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from os.path import commonprefix
+
+NVIDIA = "10de"
+MELLANOX = "15b3"
+
+
+@dataclass(frozen=True)
+class PciDevice:
+    address: str
+    vendor: str
+    device_id: str
+    device_class: str
+    """Base class and subclass, as four hex digits."""
+    bridges: tuple[str, ...] = ()
+    """The bridges above it, from the root port down."""
+    numa_node: int | None = None
+    local_cpus: tuple[int, ...] = ()
+    driver: str | None = None
+    virtual_function: bool = False
+    interfaces: tuple[str, ...] = ()
+    rdma_device: str | None = None
+
+    @property
+    def card(self) -> str:
+        """The address without its function, which the ports of one adapter share."""
+        return self.address.rpartition(".")[0]
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.vendor == NVIDIA and self.device_class in ("0300", "0302")
+
+    @property
+    def is_nvswitch(self) -> bool:
+        return self.vendor == NVIDIA and self.device_class == "0680"
+
+    @property
+    def is_connectx(self) -> bool:
+        return self.vendor == MELLANOX and self.device_class in ("0200", "0207")
+
+    def shared_bridges(self, other: "PciDevice") -> int:
+        return len(commonprefix([list(self.bridges), list(other.bridges)]))
+
+
+class PciTree:
+    def __init__(self, devices: Iterable[PciDevice]) -> None:
+        self._devices = {device.address: device for device in sorted(devices, key=lambda d: d.address)}
+
+    def __iter__(self) -> Iterator[PciDevice]:
+        return iter(self._devices.values())
+
+    def get(self, address: str) -> PciDevice | None:
+        return self._devices.get(address)
+
+    @property
+    def gpus(self) -> list[PciDevice]:
+        return [device for device in self if device.is_gpu]
+
+    @property
+    def nvswitches(self) -> list[PciDevice]:
+        return [device for device in self if device.is_nvswitch]
+
+
+def peer_to_peer_ports(devices: Iterable[PciDevice]) -> list[str]:
+    """The switch ports that traffic between two of the devices crosses without reaching a CPU."""
+    endpoints = list(devices)
+    ports: set[str] = set()
+    for device in endpoints:
+        depths = [device.shared_bridges(other) for other in endpoints if other is not device]
+        if any(depths):
+            ports.update(device.bridges[min(depth for depth in depths if depth) :])
+    return sorted(ports)

@@ -1,0 +1,92 @@
+"""A loaded cluster: its spec, its nodes and its decisions."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from rackwright.errors import BadInput
+from rackwright.plan.decisions import driver_question, ofed_question, reconcile
+from rackwright.plan.lock import DriverLock, Lock, OfedLock, lock_path, read_lock, write_lock
+from rackwright.plan.nodes import NodePlan, resolve_nodes
+from rackwright.plan.rules import impossible
+from rackwright.plan.serving import why_not_one_node
+from rackwright.spec.load import load_spec
+from rackwright.spec.model import Secret, Serving, Spec, beside
+
+SPEC_VARIABLE = "RACKWRIGHT_SPEC"
+
+
+@dataclass
+class Cluster:
+    path: Path
+    spec: Spec
+    nodes: dict[str, NodePlan]
+    lock: Lock
+    stored_lock: Lock
+
+    def driver(self, node: NodePlan) -> DriverLock:
+        return next(entry for entry in self.lock.drivers if entry.asked == driver_question(node))
+
+    def ofed(self, node: NodePlan) -> OfedLock:
+        return next(entry for entry in self.lock.ofed if entry.asked == ofed_question(node))
+
+    def replica(self, node: NodePlan) -> Serving | None:
+        return next(
+            (entry for entry in self.spec.serving if node.name in self.lock.serving[entry.name].hosts), None
+        )
+
+    def groups(self, node: NodePlan) -> list[str]:
+        """The names that --limit takes for it, besides its own."""
+        replica = self.replica(node)
+        serving = ["serving", f"serving_{replica.name}"] if replica else []
+        return list(dict.fromkeys([node.group, node.hardware, *serving]))
+
+    def file(self, path: str) -> Path:
+        return beside(self.path.parent, path)
+
+    def reveal(self, secret: Secret) -> str:
+        return secret.reveal(self.path.parent)
+
+    @property
+    def lock_changed(self) -> bool:
+        return self.lock != self.stored_lock
+
+    def save_lock(self) -> None:
+        if self.lock_changed:
+            write_lock(lock_path(self.path), self.lock)
+            self.stored_lock = self.lock.model_copy(deep=True)
+
+    def unbuilt(self) -> dict[str, str]:
+        """For each model that needs a feature that is not built yet, a sentence that names the feature."""
+        reasons = {entry.name: self._unbuilt(entry) for entry in self.spec.serving}
+        return {name: reason for name, reason in reasons.items() if reason}
+
+    def _unbuilt(self, entry: Serving) -> str | None:
+        decided = self.lock.serving[entry.name]
+        if entry.nodes_per_replica > 1:
+            return "nodes_per_replica: a replica across nodes is not built yet"
+        shared = any(self.replica(self.nodes[host]) is not entry for host in decided.hosts)
+        if shared or len(decided.hosts) < (entry.replicas or 1):
+            return "there are more replicas than nodes for them, and several replicas on a node are not built yet"
+        if decided.shape is None:
+            return None
+        return next(
+            filter(None, (why_not_one_node(entry, decided.shape, self.nodes[h]) for h in decided.hosts)), None
+        )
+
+    def refuse_unbuilt(self) -> None:
+        lines = [f"{self.path}: serving {name!r}: {reason}." for name, reason in self.unbuilt().items()]
+        if lines:
+            way_out = "Serve a model that fits one node, or remove it from `serving` to build the rest."
+            raise BadInput("\n".join([*lines, f"{way_out} No node was contacted."]))
+
+
+def load_cluster(path: Path, upgrade: bool = False) -> Cluster:
+    spec = load_spec(path, impossible)
+    nodes = resolve_nodes(spec)
+    stored = read_lock(lock_path(path))
+    return Cluster(path.absolute(), spec, nodes, reconcile(spec, nodes, stored, upgrade), stored)
+
+
+def chosen_spec(default: Path) -> Path:
+    return Path(os.environ.get(SPEC_VARIABLE) or default)

@@ -1,0 +1,105 @@
+"""Bring the stored decisions in line with the spec, and change only those whose question changed."""
+
+from collections.abc import Mapping
+
+from rackwright import catalog
+from rackwright.plan.addresses import assign_addresses
+from rackwright.plan.lock import DriverLock, Lock, OfedLock, ServingLock, SubnetManagerLock
+from rackwright.plan.nodes import NodePlan
+from rackwright.plan.serving import catalog_shape, place
+from rackwright.spec.model import Serving, Spec, expand_all
+
+_DEFAULT = "default"
+
+
+def driver_question(node: NodePlan) -> str:
+    return str(node.settings.driver.version or node.settings.driver.branch or _DEFAULT)
+
+
+def ofed_question(node: NodePlan) -> str:
+    return f"{node.settings.ofed.kind} {node.settings.ofed.version or _DEFAULT}"
+
+
+def reconcile(spec: Spec, nodes: Mapping[str, NodePlan], stored: Lock, upgrade: bool = False) -> Lock:
+    """What needs a repository or a node to decide stays open here, and preflight fills it in.
+
+    `upgrade` reopens versions and revisions. Addresses, placement and subnet managers stay.
+    """
+    stored = stored.model_copy(deep=True)
+    lock = Lock(subnet_managers=_subnet_managers(spec, stored.subnet_managers))
+    for node in nodes.values():
+        _add_driver(lock, node, stored.drivers, upgrade)
+        if node.has_vendor_ofed and all(entry.asked != ofed_question(node) for entry in lock.ofed):
+            lock.ofed.append(_ofed(node, [] if upgrade else stored.ofed))
+    if spec.fabric.subnet:
+        counts = {name: node.rail_count for name, node in nodes.items()}
+        lock.rails = assign_addresses(spec.fabric.subnet, counts, stored.rails)
+    placed = place(spec.serving, list(nodes), {name: entry.hosts for name, entry in stored.serving.items()})
+    for entry in spec.serving:
+        lock.serving[entry.name] = _serving(
+            entry, placed[entry.name], None if upgrade else stored.serving.get(entry.name)
+        )
+    return lock
+
+
+def _add_driver(lock: Lock, node: NodePlan, stored: list[DriverLock], upgrade: bool) -> None:
+    asked, version = driver_question(node), node.settings.driver.version
+    entry = next((entry for entry in lock.drivers if entry.asked == asked), None)
+    if entry is None:
+        same = [old for old in stored if old.asked == asked]
+        branch = node.driver_branch or (same[0].branch if same else catalog.DEFAULT_DRIVER_BRANCH)
+        # Spelling out what was decided, or the reverse, is no reason for another driver.
+        fitting = same or [old for old in stored if old.branch == branch and version in (None, old.version)]
+        if fitting and not upgrade:
+            entry = fitting[0].model_copy(update={"asked": asked}, deep=True)
+        else:
+            entry = DriverLock(asked=asked, branch=branch, version=version)
+        lock.drivers.append(entry)
+    entry.modules.setdefault(node.server.gpu, node.gpu.modules[0])
+
+
+def _ofed(node: NodePlan, stored: list[OfedLock]) -> OfedLock:
+    asked, ofed = ofed_question(node), node.settings.ofed
+    fitting = [old for old in stored if old.asked == asked] or [
+        old for old in stored if old.kind == ofed.kind and old.version == ofed.version
+    ]
+    if fitting:
+        return fitting[0].model_copy(update={"asked": asked}, deep=True)
+    return OfedLock(
+        asked=asked, kind=ofed.kind, version=ofed.version or catalog.OFED_STACKS[ofed.kind].default_version
+    )
+
+
+def _serving(entry: Serving, hosts: list[str], stored: ServingLock | None) -> ServingLock:
+    decided = ServingLock(
+        hosts=hosts,
+        asked_model=f"{entry.model} {entry.revision or _DEFAULT}",
+        shape=catalog_shape(entry.model),
+        asked_runtime=f"{entry.runtime} {entry.version or _DEFAULT}",
+        runtime_version=entry.version or catalog.RUNTIMES[entry.runtime].default_version,
+    )
+    if stored and stored.asked_model == decided.asked_model:
+        decided.revision, decided.shape = stored.revision, stored.shape
+    if stored and stored.asked_runtime == decided.asked_runtime:
+        decided.runtime_version, decided.python_packages = stored.runtime_version, stored.python_packages
+    return decided
+
+
+def subnet_manager_candidates(spec: Spec, keep: list[str] | None = None) -> list[str]:
+    """Master and standby. They follow from the spec alone, never from which nodes a run reached."""
+    hosts = spec.hosts
+    kept = [host for host in keep or [] if host in hosts]
+    return expand_all(spec.fabric.subnet_manager_hosts) or [*kept, *(h for h in hosts if h not in kept)][:2]
+
+
+def _subnet_managers(spec: Spec, stored: SubnetManagerLock | None) -> SubnetManagerLock | None:
+    if spec.fabric.kind != "infiniband":
+        return None
+    asked = spec.fabric.subnet_manager
+    if asked == "external":
+        return SubnetManagerLock(asked=asked, hosts=[])
+    if asked == "nodes" or (stored and stored.hosts):
+        return SubnetManagerLock(
+            asked=asked, hosts=subnet_manager_candidates(spec, stored.hosts if stored else None)
+        )
+    return stored if stored and stored.asked == asked else None

@@ -1,0 +1,98 @@
+"""Each host with the settings that apply to it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rackwright import catalog
+from rackwright.catalog.rows import Gpu, Nic, Server
+from rackwright.spec.model import Fabric, HostSettings, Section, Settings, Spec, expand_all
+from rackwright.spec.problems import KeyPath
+
+
+@dataclass(frozen=True)
+class NodePlan:
+    name: str
+    group: str
+    hardware: str
+    settings: HostSettings
+    fabric: Fabric
+    layers: tuple[tuple[KeyPath, Settings], ...]
+    """Where its settings come from, widest first."""
+
+    @property
+    def server(self) -> Server:
+        return catalog.SERVERS[self.hardware]
+
+    @property
+    def gpu(self) -> Gpu:
+        return catalog.GPUS[self.server.gpu]
+
+    @property
+    def has_rdma(self) -> bool:
+        return self.fabric.kind != "ethernet"
+
+    @property
+    def has_vendor_ofed(self) -> bool:
+        return self.has_rdma and self.settings.ofed.kind != "inbox"
+
+    @property
+    def nic(self) -> Nic | None:
+        model = self.settings.nics.model or self.server.nic
+        return catalog.NICS[model] if model and self.has_rdma else None
+
+    @property
+    def rail_count(self) -> int:
+        nics = self.settings.nics
+        return (nics.count or len(nics.pci or []) or self.server.nics) if self.has_rdma else 0
+
+    @property
+    def rail_gbps(self) -> int:
+        """The rate that a rail should come up at: the slower end's, unless the spec states one."""
+        ends = [end.gbps for end in (self.nic, self.fabric.switch) if end]
+        return self.settings.nics.gbps or self.fabric.gbps or min(ends, default=0)
+
+    @property
+    def driver_branch(self) -> int | None:
+        """The branch that the spec asks for, by name or through a full version."""
+        driver = self.settings.driver
+        return int(driver.version.split(".")[0]) if driver.version else driver.branch
+
+    def origin(self, *key: str) -> KeyPath:
+        """The place in the spec that gives this host a setting, else its group."""
+        for path, layer in reversed(self.layers):
+            value: Any = layer
+            for part in key:
+                value = getattr(value, part) if part in getattr(value, "model_fields_set", ()) else None
+            if value is not None:
+                return (*path, *key)
+        return self.layers[1][0]
+
+
+def resolve_nodes(spec: Spec) -> dict[str, NodePlan]:
+    nodes = {}
+    for index, group in enumerate(spec.nodes):
+        for host in expand_all(group.hosts):
+            layers: list[tuple[KeyPath, Settings]] = [((), spec), (("nodes", index), group)]
+            if host in spec.overrides:
+                layers.append((("overrides", host), spec.overrides[host]))
+            settings = _merge([layer for _, layer in layers])
+            hardware = settings.hardware or group.hardware
+            nodes[host] = NodePlan(
+                host, group.name or hardware, hardware, settings, spec.fabric, tuple(layers)
+            )
+    return nodes
+
+
+def _merge(layers: list[Settings]) -> HostSettings:
+    merged = HostSettings()
+    for layer in layers:
+        update = {}
+        for key in layer.model_fields_set & HostSettings.model_fields.keys():
+            value = getattr(layer, key)
+            if isinstance(value, Section):
+                value = getattr(merged, key).model_copy(
+                    update={k: getattr(value, k) for k in value.model_fields_set}
+                )
+            update[key] = value
+        merged = merged.model_copy(update=update)
+    return merged

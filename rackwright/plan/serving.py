@@ -1,0 +1,80 @@
+"""Which node serves which model, and how the model is split over a node's GPUs."""
+
+from collections.abc import Mapping, Sequence
+
+from rackwright import catalog
+from rackwright.plan.lock import ModelShape
+from rackwright.plan.nodes import NodePlan
+from rackwright.spec.model import Serving, expand_all
+
+# The share of GPU memory that vLLM takes by default. Weights above it leave nothing for the KV cache.
+_USABLE_MEMORY = 0.92
+
+
+def place(
+    serving: Sequence[Serving], hosts: Sequence[str], stored: Mapping[str, list[str]]
+) -> dict[str, list[str]]:
+    """One replica a node. Named hosts go first, then counts, and the rest is shared out.
+
+    A replica stays where it is for as long as the spec allows.
+    """
+    named = {entry.name: expand_all(entry.hosts) for entry in serving if entry.hosts}
+    placed = {
+        entry.name: _prefer(named[entry.name], stored.get(entry.name, []))[: _nodes_asked(entry)]
+        for entry in serving
+        if entry.hosts
+    }
+    taken = {host for own in placed.values() for host in own}
+    free = [host for host in hosts if host not in taken]
+
+    others = [entry for entry in serving if not entry.hosts]
+    quotas = {entry.name: _nodes_asked(entry) or 0 for entry in others}
+    open_ended = [name for name, quota in quotas.items() if not quota]
+    spare = max(len(free) - sum(quotas.values()), 0)
+    for index, name in enumerate(open_ended):
+        quotas[name] = len(range(index, spare, len(open_ended)))
+
+    for name, quota in quotas.items():
+        placed[name] = [host for host in stored.get(name, []) if host in free][:quota]
+        free = [host for host in free if host not in placed[name]]
+    for name, quota in quotas.items():
+        missing = quota - len(placed[name])
+        placed[name], free = placed[name] + free[:missing], free[missing:]
+    return placed
+
+
+def _nodes_asked(entry: Serving) -> int | None:
+    return entry.replicas and entry.replicas * entry.nodes_per_replica
+
+
+def _prefer(hosts: list[str], first: list[str]) -> list[str]:
+    return sorted(hosts, key=lambda host: host not in first)
+
+
+def catalog_shape(model: str) -> ModelShape | None:
+    row = catalog.MODELS.get(model)
+    return row and ModelShape(
+        size_bytes=int(row.weights_gb * 1e9), attention_heads=row.attention_heads, kv_heads=row.kv_heads
+    )
+
+
+def splits(shape: ModelShape, tp: int) -> bool:
+    return shape.attention_heads % tp == 0 and (shape.kv_heads % tp == 0 or tp % shape.kv_heads == 0)
+
+
+def tensor_parallel(entry: Serving, shape: ModelShape, node: NodePlan) -> int:
+    """The spec's value, else the most GPUs, in a power of two, that the heads divide over."""
+    return entry.tp or max(tp for tp in (1, 2, 4, 8) if tp <= node.server.gpus and splits(shape, tp))
+
+
+def why_not_one_node(entry: Serving, shape: ModelShape, node: NodePlan) -> str | None:
+    tp = tensor_parallel(entry, shape, node)
+    if not splits(shape, tp):
+        return f"{entry.model} has {shape.attention_heads} attention heads, which don't divide over tp {tp}"
+    room = tp * node.gpu.memory_mib * 2**20 * _USABLE_MEMORY
+    if shape.size_bytes <= room:
+        return None
+    return (
+        f"{entry.model} has {shape.size_bytes / 1e9:.0f} GB of weights and {tp} x {node.gpu.title} "
+        f"hold {room / 1e9:.0f} GB. A replica across nodes is not built yet"
+    )

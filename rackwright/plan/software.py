@@ -1,0 +1,114 @@
+"""Where packages come from, and which exact ones a node gets."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from rackwright import catalog
+from rackwright.errors import NodeError
+from rackwright.plan.lock import DriverLock, OfedLock
+from rackwright.plan.nodes import NodePlan
+from rackwright.spec.model import AptMirror, Mirrors
+
+PackageIndex = Mapping[str, list[str]]
+"""The versions that a repository holds of each package."""
+
+
+@dataclass(frozen=True)
+class Repository:
+    name: str
+    """Its key under `mirrors` in the spec."""
+    url: str
+    suites: tuple[str, ...] = ("./",)
+    key_url: str | None = None
+    key_file: str | None = None
+    """On the controller."""
+    keyring: str | None = None
+    """Already on the node."""
+
+
+def cuda_repository(mirrors: Mirrors, system: str) -> Repository:
+    url = f"{_base('cuda', mirrors.cuda)}/{catalog.SYSTEMS[system].cuda_distro}/x86_64"
+    return Repository("cuda", url, key_url=f"{url}/{catalog.CUDA_KEY_FILE}", key_file=_key(mirrors.cuda))
+
+
+def ofed_repository(mirrors: Mirrors, system: str, node: NodePlan, decided: OfedLock) -> Repository:
+    stack = catalog.OFED_STACKS[decided.kind]
+    mirror: AptMirror | None = getattr(mirrors, stack.mirror)
+    base = _base(stack.mirror, mirror)
+    distro = node.settings.ofed.distro or getattr(catalog.SYSTEMS[system], f"{stack.mirror}_distro")
+    url = f"{base}/{stack.path.format(version=decided.version, distro=distro)}"
+    return Repository(
+        stack.mirror, url, key_url=stack.key_url or f"{base}/{stack.key_path}", key_file=_key(mirror)
+    )
+
+
+def os_repository(mirror: AptMirror, system: str) -> Repository:
+    row = catalog.SYSTEMS[system]
+    suites = tuple(f"{row.codename}{pocket} {row.components}" for pocket in ("", "-updates"))
+    return Repository("os", mirror.url, suites, key_file=mirror.key, keyring=row.keyring)
+
+
+def _base(name: str, mirror: AptMirror | None) -> str:
+    return mirror.url if mirror else catalog.UPSTREAMS[name]
+
+
+def _key(mirror: AptMirror | None) -> str | None:
+    return mirror.key if mirror else None
+
+
+def driver_package_names(node: NodePlan, decided: DriverLock, system: str) -> list[str]:
+    row = catalog.driver_packages(system, decided.branch)
+    module = getattr(row, node.settings.driver.module or decided.modules[node.server.gpu])
+    return [name.format(branch=decided.branch) for name in (module, *row.common)]
+
+
+def fabric_manager_package(decided: DriverLock, system: str) -> str:
+    return catalog.driver_packages(system, decided.branch).fabric_manager.format(branch=decided.branch)
+
+
+def decide_driver(decided: DriverLock, system: str, users: Iterable[NodePlan], index: PackageIndex) -> None:
+    """Take the newest release of the branch that the repository holds whole.
+
+    Not every driver has a fabric manager, so the newest driver may not do.
+    """
+    needed = set()
+    for node in users:
+        needed.update(driver_package_names(node, decided, system))
+        if node.server.nvswitches:
+            needed.add(fabric_manager_package(decided, system))
+    whole = set.intersection(*({_release(version) for version in index.get(name, [])} for name in needed))
+    fitting = [r for r in whole if r.split(".")[0] == str(decided.branch) and decided.version in (None, r)]
+    if not fitting:
+        raise NodeError(
+            f"the CUDA repository has no driver {decided.version or decided.branch} with all of "
+            f"{', '.join(sorted(needed))}. It holds: {', '.join(sorted(whole, key=_numbers)) or 'no such set'}. "
+            "Set driver.branch or driver.version to one of those, or complete the mirror."
+        )
+    decided.version = max(fitting, key=_numbers)
+    family = {
+        name: [v for v in versions if _release(v) == decided.version] for name, versions in index.items()
+    }
+    decided.packages[system] = _newest(family)
+
+
+def decide_ofed(decided: OfedLock, system: str, index: PackageIndex) -> None:
+    stack = catalog.OFED_STACKS[decided.kind]
+    if stack.package not in index:
+        raise NodeError(
+            f"the {stack.title} {decided.version} repository has no {stack.package}. Check ofed.version."
+        )
+    # The distribution's dkms matches its kernel packaging, so the copy in DOCA's repository is not preferred.
+    decided.packages[system] = _newest({name: versions for name, versions in index.items() if name != "dkms"})
+
+
+def _newest(index: PackageIndex) -> dict[str, str]:
+    return {name: max(versions, key=_numbers) for name, versions in sorted(index.items()) if versions}
+
+
+def _release(package_version: str) -> str:
+    """580.105.08 from 3:580.105.08-0ubuntu1."""
+    return package_version.rpartition(":")[2].partition("-")[0]
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in "".join(c if c.isdecimal() else " " for c in version).split()]

@@ -1,0 +1,1 @@
+"""Results and changes, for people and for programs."""

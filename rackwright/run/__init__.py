@@ -1,0 +1,1 @@
+"""A run: connections, order, preflight, reboots and maintenance."""

@@ -1,0 +1,77 @@
+"""The spec's SSH settings, as an OpenSSH configuration that falls back on the user's own."""
+
+import atexit
+import shutil
+import tempfile
+from pathlib import Path
+
+from pyinfra.connectors.sshuserclient.client import get_ssh_config
+
+from rackwright.errors import BadInput
+from rackwright.plan.cluster import Cluster
+from rackwright.plan.nodes import NodePlan
+
+
+def ssh_config(cluster: Cluster, node: NodePlan) -> str:
+    ssh = node.settings.ssh
+    known_hosts = ssh.known_hosts and cluster.file(ssh.known_hosts)
+    key = ssh.key and f'"{cluster.file(ssh.key)}"'
+    own = {"HostName": ssh.address, "User": ssh.user, "Port": ssh.port, "ProxyJump": ssh.jump}
+    # These two serve the jump host as well.
+    shared = {"IdentityFile": key, "UserKnownHostsFile": known_hosts}
+    lines = [f"Host {node.name}", *(f"  {name} {value}" for name, value in own.items() if value)]
+    lines += ["Host *", *(f"  {name} {value}" for name, value in shared.items() if value)]
+    # The first value wins, so the spec beats the user's file, and the user's file beats the defaults.
+    lines += [f"Include {cluster.file(ssh.config)}"] if cluster.file(ssh.config).is_file() else []
+    lines += ["Host *", "  StrictHostKeyChecking accept-new", "  ServerAliveInterval 30"]
+    return "\n".join(lines) + "\n"
+
+
+def write_ssh_configs(cluster: Cluster) -> dict[str, Path]:
+    """One file for each host, in a private folder that goes when this process does."""
+    folder = Path(tempfile.mkdtemp(prefix="rackwright-ssh-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    paths = {name: folder / name for name in cluster.nodes}
+    for name, path in paths.items():
+        path.write_text(ssh_config(cluster, cluster.nodes[name]), "utf-8")
+    return paths
+
+
+def host_data(cluster: Cluster) -> dict[str, dict[str, object]]:
+    """pyinfra's data for each host. It holds no secret, because `debug-inventory` prints it."""
+    data: dict[str, dict[str, object]] = {}
+    for name, path in write_ssh_configs(cluster).items():
+        node, options = cluster.nodes[name], get_ssh_config(str(path)).lookup(name)
+        ssh = node.settings.ssh
+        if ssh.key and not cluster.file(ssh.key).is_file():
+            raise BadInput(f"{cluster.path}: ssh.key: there is no {cluster.file(ssh.key)}. Correct the path.")
+        given = {
+            "ssh_user": ssh.user,
+            "ssh_port": ssh.port,
+            "ssh_key": ssh.key and str(cluster.file(ssh.key)),
+        }
+        data[name] = {
+            "rackwright_spec": str(cluster.path),
+            "rackwright_hardware": node.hardware,
+            "ssh_config_file": str(path),
+            "ssh_strict_host_key_checking": "yes"
+            if options["stricthostkeychecking"] == "yes"
+            else "accept-new",
+            **{key: value for key, value in given.items() if value},
+        }
+    return data
+
+
+def refuse_placeholders(cluster: Cluster, data: dict[str, dict[str, object]]) -> None:
+    """No real host is named `.example`, unless some setting says how to reach it."""
+    for name, values in data.items():
+        options = get_ssh_config(values["ssh_config_file"]).lookup(name)
+        if (
+            options["hostname"].lower().endswith(".example")
+            and not {"proxyjump", "proxycommand"} & options.keys()
+        ):
+            raise BadInput(
+                f"{cluster.path} names the example host {name}, so nothing was contacted.\n"
+                "  Edit the spec to name your servers, or point RACKWRIGHT_SPEC at another.\n"
+                f"  Or try the lab: `make demo`, or `rackwright lab up {cluster.path}`."
+            )

@@ -1,0 +1,80 @@
+"""A spec as pyinfra groups, and the guards that must act before any connection."""
+
+import os
+import signal
+import sys
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import click
+from pyinfra.context import ctx_config
+
+from rackwright.errors import BadInput, Exit
+from rackwright.plan.cluster import Cluster, load_cluster
+from rackwright.run.connection import host_data, refuse_placeholders
+from rackwright.run.options import Options, secrets_of
+
+Groups = dict[str, list[Any]]
+
+
+def groups(spec: Path) -> Groups:
+    """For an inventory file: `globals().update(groups(path))`. Exits with 2 on bad input."""
+    try:
+        return _groups(spec)
+    except BadInput as error:
+        print(error, file=sys.stderr)
+        raise SystemExit(error.status) from None
+
+
+def _groups(spec: Path) -> Groups:
+    context = click.get_current_context(silent=True)
+    flags = context.params if context else {}
+    operations = flags.get("operations") or ()
+    deploying = bool(operations) and all(operation.endswith(".py") for operation in operations)
+    options = Options.of(dict(item.partition("=")[::2] for item in flags.get("data") or ()))
+
+    cluster = load_cluster(spec, options.upgrade)
+    data = host_data(cluster)
+    found = {**_named_groups(cluster), "all": list(data.items())}
+    if deploying:
+        cluster.refuse_unbuilt()
+    if "debug-inventory" not in operations:
+        refuse_placeholders(cluster, data)
+    if deploying:
+        secrets_of(cluster)
+        _guard_deploy(flags, {*cluster.nodes, *found, Path(flags["inventory"]).stem})
+    return found
+
+
+def _named_groups(cluster: Cluster) -> Groups:
+    named: Groups = {}
+    for node in cluster.nodes.values():
+        for name in cluster.groups(node):
+            named.setdefault(name, []).append(node.name)
+    return named
+
+
+def _guard_deploy(flags: dict[str, Any], targets: set[str]) -> None:
+    for flag in ("no_wait", "serial"):
+        if flags.get(flag):
+            raise BadInput(
+                f"--{flag.replace('_', '-')} would break the order of steps across nodes. Leave it out."
+            )
+    for pattern in flags.get("limit") or ():
+        if not any(fnmatch(target, pattern) for target in targets):
+            raise BadInput(
+                f"--limit {pattern} matches no host or group. `rackwright validate --json` lists the hosts."
+            )
+    if not (flags.get("yes") or flags.get("dry") or flags.get("json_output")) and _nobody_can_answer():
+        raise BadInput("There is no terminal to ask on. Add -y to apply, or --dry to look.")
+    if flags.get("fail_percent") is None:
+        # Without -y, pyinfra would stop every node, and ask, when one fails.
+        ctx_config.get().FAIL_PERCENT = None
+        ctx_config.get().lock_current_state()
+    # pyinfra's own handler exits with 0.
+    signal.signal(signal.SIGINT, lambda *_: sys.exit(Exit.INTERRUPTED))
+
+
+def _nobody_can_answer() -> bool:
+    return sys.stdin is None or os.path.samestat(os.fstat(0), Path(os.devnull).stat())

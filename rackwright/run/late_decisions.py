@@ -1,0 +1,75 @@
+"""Decisions that only a provisioned node can answer."""
+
+import re
+from shlex import quote
+
+import gevent
+
+from rackwright.facts.probe import Unobserved
+from rackwright.facts.rdma import MASTERS
+from rackwright.plan.decisions import subnet_manager_candidates
+from rackwright.plan.lock import SubnetManagerLock
+from rackwright.roles import fabric, subnet_manager
+from rackwright.roles.context import Context, rdma_name
+from rackwright.roles.replica import Replica
+from rackwright.run.node import Node
+from rackwright.run.session import Session
+
+# A switch's subnet manager needs a moment to find a port that has just come up.
+_SWEEP_SECONDS = 5
+
+
+def decide_subnet_managers(session: Session, node: Node) -> None:
+    """Nodes run opensm unless sminfo finds somebody else's. A node that can't tell leaves it open."""
+    cluster = session.cluster
+    if cluster.spec.fabric.kind != "infiniband" or cluster.lock.subnet_managers:
+        return
+    try:
+        if _master_guid(node.context) is None:
+            gevent.sleep(_SWEEP_SECONDS)
+            node.refresh()
+        master = _master_guid(node.context)
+    except Unobserved:
+        return
+    if cluster.lock.subnet_managers is None:
+        foreign = (
+            master is not None and master not in subnet_manager.own_guids(node.context, running=True).values()
+        )
+        hosts = [] if foreign else subnet_manager_candidates(cluster.spec)
+        cluster.lock.subnet_managers = SubnetManagerLock(
+            asked=cluster.spec.fabric.subnet_manager, hosts=hosts
+        )
+        node.say(
+            f"the fabric has a subnet manager ({master:#x})"
+            if foreign
+            else f"opensm is to run on {' and '.join(hosts)}"
+        )
+        cluster.save_lock()
+
+
+def _master_guid(context: Context) -> int | None:
+    masters = context.facts[MASTERS]
+    linked = [
+        rdma_name(rail)
+        for rail in context.rails
+        if not fabric.not_ready(context, rail) and context.port(rail).physical_state == "LinkUp"
+    ]
+    answers = [masters[device] for device in linked if device in masters]
+    if not answers:
+        raise Unobserved("no rail can ask")
+    return next((master.guid for master in answers if master), None)
+
+
+def record_python_packages(session: Session, node: Node) -> None:
+    """The first environment that is built settles the versions for every later one."""
+    context = node.context
+    if not context.replica:
+        return
+    replica = Replica(context, context.replica)
+    if context.system.os in replica.decided.python_packages:
+        return
+    listing = node.shell.run(f"cat {quote(replica.venv_marker)}", 60)
+    if listing.ok:
+        pins = re.findall(r"^[A-Za-z0-9][\w.-]*==[\w.+!]+$", listing.text, flags=re.M)
+        replica.decided.python_packages.setdefault(context.system.os, pins)
+        session.cluster.save_lock()

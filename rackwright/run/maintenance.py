@@ -1,0 +1,104 @@
+"""Changes that disturb: the first boot of a new node, and the safe way through for a node in service."""
+
+import logging
+from collections.abc import Sequence
+from shlex import quote
+
+from rackwright.errors import NodeError
+from rackwright.facts.software import UNITS
+from rackwright.roles.replica import START_SECONDS
+from rackwright.run import reboot
+from rackwright.run.node import Node
+from rackwright.run.permission import Permission, ask_permission
+from rackwright.run.session import Session
+from rackwright.state.resource import Change, Disturbs
+from rackwright.state.settings import Setting
+from rackwright.state.units import restart_command
+
+
+def disturbing(node: Node, changes: Sequence[Change]) -> list[Change]:
+    """What the role rows leave for this step."""
+    held = [c for c in changes if c.doable and c.resource.disturbs > node.harmless_ceiling]
+    return [*held, *reboot.causes(node, changes)]
+
+
+def allowed(
+    session: Session, node: Node, changes: Sequence[Change]
+) -> tuple[list[Change], Permission | None]:
+    wanted = disturbing(node, changes)
+    if not wanted:
+        return [], None
+    permission = ask_permission(node, session.options)
+    node.held_because = permission.why_no_more or None
+    return [change for change in wanted if change.resource.disturbs <= permission.ceiling], permission
+
+
+def why_pending(node: Node, change: Change) -> str:
+    if change.waits_for:
+        return f"waits for {change.waits_for}" if change.resource.waits_for else change.waits_for
+    if isinstance(change.resource, Setting) and reboot.survived_a_reboot(node, change):
+        return f"a reboot did not bring this about, so there will be no second one. {change.resource.if_reboot_fails}"
+    return node.held_because or "it came up after its step had run. Run again"
+
+
+def maintain(session: Session, node: Node, roles: Sequence[str]) -> None:
+    changes, permission = allowed(session, node, node.changes(roles))
+    if not changes or not permission:
+        return
+    takes_node_down = permission.replicas or any(c.resource.disturbs > Disturbs.SERVICE for c in changes)
+    if not (node.in_service and takes_node_down):
+        _carry_out(node, roles, changes, permission)
+        return
+    with session.budget.turn() as granted:
+        if not granted:
+            node.held_because = (
+                "`maintenance.max_unavailable` nodes have failed in this step. Mend those first"
+            )
+            return
+        # The wait may have been long.
+        changes, permission = allowed(session, node, node.changes(roles))
+        if changes and permission:
+            _carry_out(node, roles, changes, permission)
+
+
+def _carry_out(node: Node, roles: Sequence[str], changes: Sequence[Change], permission: Permission) -> None:
+    if any(change.resource.disturbs > Disturbs.SERVICE for change in changes):
+        _drain(node, permission.replicas)
+    try:
+        node.converge(roles, permission.ceiling)
+        remaining = node.changes(roles)
+        if permission.ceiling == Disturbs.REBOOT and reboot.causes(node, remaining):
+            if unfinished := reboot.unfinished(remaining):
+                raise NodeError(
+                    f"not rebooting, because {unfinished[0].resource.label} is not known to be in place: {unfinished[0].waits_for}"
+                )
+            reboot.reboot(node, remaining)
+            node.changes(roles)
+            node.converge(roles, permission.ceiling)
+    except NodeError:
+        _put_back(node, wait=False)
+        raise
+    _put_back(node, wait=True)
+
+
+def _drain(node: Node, replicas: Sequence[str]) -> None:
+    for unit in replicas:
+        node.say(f"stopping {unit}, once its requests have finished")
+        node.drained.add(unit)
+        node.shell.must(f"systemctl stop {quote(unit)}.service", 300, f"stopping {unit}")
+
+
+def _put_back(node: Node, wait: bool) -> None:
+    units = [unit for unit in sorted(node.drained) if node.context.facts[UNITS][unit].enabled]
+    node.drained.clear()
+    for unit in units:
+        node.say(f"starting {unit}")
+        if wait:
+            node.shell.must(restart_command(unit, only_if_down=True), START_SECONDS + 300, f"starting {unit}")
+            continue
+        try:
+            node.shell.run(f"systemctl start --no-block {quote(unit)}.service", 60)
+        except NodeError as error:
+            node.say(f"{unit} is left stopped: {error}", logging.WARNING)
+    if units and wait:
+        node.refresh()

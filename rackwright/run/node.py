@@ -1,0 +1,147 @@
+"""One node during a run: what was read of it, what differs, and making it so."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from pyinfra import logger
+
+from rackwright.errors import NodeError
+from rackwright.facts.node import NODE_PROBES
+from rackwright.facts.probe import Facts
+from rackwright.facts.system import MODULES
+from rackwright.report.text import describe, printable
+from rackwright.roles import ROLES
+from rackwright.roles.context import Context
+from rackwright.run.shell import Shell
+from rackwright.state.packages import Package
+from rackwright.state.resource import Change, Disturbs, diff
+from rackwright.state.stored import Stored, stored_probe
+from rackwright.state.units import Service
+
+_Key = tuple[str, str]
+
+
+def _key(change: Change) -> _Key:
+    return change.role, change.resource.label
+
+
+class Node:
+    def __init__(self, shell: Shell, blank: Context, contexts: dict[str, Context]) -> None:
+        self.shell = shell
+        self.plan = blank.node
+        self.in_service = True
+        """Its GPUs were usable when the run began, so something may be using them."""
+        self.changed = False
+        self.drained: set[str] = set()
+        """Replicas that this run stopped, and will start again itself."""
+        self.held_because: str | None = None
+        self._blank = blank
+        self._contexts = contexts
+        self._stored: Stored | None = None
+        self._outstanding: dict[_Key, Change] = {}
+
+    def say(self, message: str, level: int = logging.INFO) -> None:
+        for line in printable(self.shell.redact(message)).splitlines():
+            logger.log(level, "%s%s", self.shell.host.print_prefix, line)
+
+    @property
+    def context(self) -> Context:
+        if self.plan.name not in self._contexts:
+            self.refresh()
+        return self._contexts[self.plan.name]
+
+    def refresh(self) -> None:
+        facts = Facts(self.shell.read(NODE_PROBES[self.plan.fabric.kind]))
+        self._contexts[self.plan.name] = replace(self._blank, facts=facts)
+        self._stored = None
+
+    def begin(self) -> None:
+        """Read it afresh, and forget what a preview saw."""
+        self.refresh()
+        self._outstanding.clear()
+        modules = self.context.facts.maybe(MODULES)
+        self.in_service = modules is None or modules["nvidia"].loaded
+
+    def differences(self, roles: Iterable[str]) -> list[Change]:
+        return self._compare(list(roles))[0]
+
+    def changes(self, roles: Iterable[str]) -> list[Change]:
+        """The differences. It also reports each that has gone, because only that shows that it was made."""
+        listed = list(roles)
+        found, declared = self._compare(listed)
+        still = {_key(change) for change in found}
+        for key in [key for key in self._outstanding if key[0] in listed and key not in still]:
+            gone = self._outstanding.pop(key)
+            if key in declared:
+                self.say(
+                    f"changed  {describe(gone)}"
+                    if gone.found is not None
+                    else f"in place  {key[0]}: {key[1]}"
+                )
+        found = [
+            c for c in found if not (isinstance(c.resource, Service) and c.resource.name in self.drained)
+        ]
+        for change in found:
+            if _key(change) not in self._outstanding or self._outstanding[_key(change)].found is None:
+                self._outstanding[_key(change)] = change
+        return found
+
+    def _compare(self, roles: Sequence[str]) -> tuple[list[Change], set[_Key]]:
+        context = self.context
+        declared = {role: list(ROLES[role](context)) for role in roles}
+        if not self._stored or not self._stored.covers(
+            p for own in declared.values() for r in own for p in r.paths
+        ):
+            # Every role's files at once, so that the next role needs no command of its own.
+            probe = stored_probe(
+                p for role in ROLES.values() for resource in role(context) for p in resource.paths
+            )
+            self._stored = Facts(self.shell.read([probe]))[probe]
+        found = [
+            change for role in roles for change in diff(role, declared[role], context.facts, self._stored)
+        ]
+        return found, {(role, resource.label) for role in roles for resource in declared[role]}
+
+    @property
+    def harmless_ceiling(self) -> Disturbs:
+        """The most that may be done to it with no questions asked."""
+        return Disturbs.NOTHING if self.in_service else Disturbs.REBOOT
+
+    def doable(self, role: str, ceiling: Disturbs) -> list[Change]:
+        return [
+            change for change in self.changes([role]) if change.doable and change.resource.disturbs <= ceiling
+        ]
+
+    def converge(self, roles: Iterable[str], ceiling: Disturbs) -> None:
+        for role in roles:
+            tried: set[_Key] = set()
+            while batch := self.doable(role, ceiling):
+                if stuck := [describe(change) for change in batch if _key(change) in tried]:
+                    raise NodeError("\n".join(["this was set, but did not take effect:", *stuck]))
+                for kind, group in groupby(batch, lambda change: type(change.resource)):
+                    made = list(group)
+                    self._make(made)
+                    tried.update(map(_key, made))
+                    if kind is Package:
+                        # Packages bring tools, units and modules, so what was read before them is stale.
+                        break
+                self.refresh()
+
+    def _make(self, changes: Sequence[Change]) -> None:
+        resources = [change.resource for change in changes]
+        more = f" and {len(resources) - 3} more" if len(resources) > 3 else ""
+        doing = f"{changes[0].role}: {', '.join(resource.label for resource in resources[:3])}{more}"
+        self.say(f"working on {doing}")
+        self.changed = True
+        script = "\n".join(type(resources[0]).commands(resources))
+        output = self.shell.run(script, max(resource.seconds for resource in resources))
+        if not output.ok:
+            raise NodeError(f"{doing} failed:\n{output.tail()}{self._compiler_errors(output.text)}")
+
+    def _compiler_errors(self, output: str) -> str:
+        if "make.log" not in output:
+            return ""
+        errors = self.shell.run("grep -si -m5 error /var/lib/dkms/*/*/build/make.log", 30).tail(10)
+        return f"\nThe module did not build, so the node was not rebooted. The compiler said:\n{errors}"

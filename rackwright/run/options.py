@@ -1,0 +1,49 @@
+"""What one run is allowed to do, and the secrets that it needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from rackwright.errors import BadInput
+from rackwright.plan.cluster import Cluster
+from rackwright.spec.model import Secret
+
+_ANSWERS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Options:
+    """Flags of `rackwright apply`, and `--data NAME=true` for plain pyinfra."""
+
+    allow_reboot: bool = False
+    allow_restart: bool = False
+    allow_disruption: bool = False
+    upgrade: bool = False
+
+    @classmethod
+    def of(cls, data: Mapping[str, Any]) -> Self:
+        given = {field.name: str(data[field.name]).lower() for field in fields(cls) if field.name in data}
+        for name, value in given.items():
+            if value not in _ANSWERS:
+                raise BadInput(f"--data {name}={value} is not valid. Allowed: true or false.")
+        return cls(**{name: _ANSWERS[value] for name, value in given.items()})
+
+
+def how_to_allow(option: str) -> str:
+    return f"--{option.replace('_', '-')} (with pyinfra: --data {option}=true)"
+
+
+def secrets_of(cluster: Cluster, serving: bool = True) -> dict[Secret, str]:
+    """Reads them all at once, so that a missing one stops the run before it starts."""
+    references = [node.settings.ssh.sudo_password for node in cluster.nodes.values()]
+    for entry in cluster.spec.serving if serving else ():
+        references += [entry.api_key, entry.hub_token]
+    values, problems = {}, []
+    for reference in dict.fromkeys(filter(None, references)):
+        try:
+            values[reference] = cluster.reveal(reference)
+        except BadInput as error:
+            problems.append(f"{cluster.path}: {error}")
+    if problems:
+        raise BadInput("\n".join(problems))
+    return values

@@ -1,0 +1,115 @@
+"""Everything that can be known before the first change. It only reads, and decides what the lock leaves open."""
+
+import json
+from shlex import quote
+
+from rackwright import catalog
+from rackwright.checks import PREFLIGHT_CHECKS
+from rackwright.errors import NodeError
+from rackwright.plan.lock import ModelShape
+from rackwright.plan.serving import why_not_one_node
+from rackwright.report.results import findings
+from rackwright.roles import ROLES
+from rackwright.roles.replica import EXCLUDED_FILES, RUNTIMES_DIR, Replica
+from rackwright.roles.templating import text
+from rackwright.run.node import Node
+from rackwright.run.repositories import check_repositories
+from rackwright.state.files import Artifact
+from rackwright.state.packages import Package
+
+_GB = 10**9
+# Rounded up from the driver, OFED and their builds; and from a runtime with CUDA's wheels and toolkit.
+_PACKAGES_BYTES = 6 * _GB
+_RUNTIME_BYTES = 25 * _GB
+
+
+def check_machine(node: Node) -> None:
+    if problems := findings(check.run(node.context) for check in PREFLIGHT_CHECKS):
+        raise NodeError("\n".join(f"{found.check}: {found.evidence}. {found.remedy}" for found in problems))
+
+
+def check_sources(node: Node) -> None:
+    """Asks repositories only when something has to come from them, so a rerun needs no network."""
+    context = node.context
+    replica = Replica(context, context.replica) if context.replica else None
+    decisions = [context.driver, *([context.cluster.ofed(node.plan)] if node.plan.has_vendor_ofed else [])]
+    undecided = any(context.system.os not in decided.packages for decided in decisions)
+    missing = [change.resource for change in node.differences(ROLES)]
+
+    needs: dict[str, int] = {}
+    if undecided or any(isinstance(resource, Package) for resource in missing):
+        check_repositories(node)
+        needs["/usr"] = _PACKAGES_BYTES
+    if replica:
+        markers = {resource.marker for resource in missing if isinstance(resource, Artifact)}
+        if markers & {replica.venv_marker, replica.model_marker} or not replica.decided.shape:
+            _check_model_and_runtime(node, replica)
+            markers = {
+                c.resource.marker for c in node.differences(["runtime"]) if isinstance(c.resource, Artifact)
+            }
+        if replica.venv_marker in markers:
+            needs[RUNTIMES_DIR] = _RUNTIME_BYTES
+        if replica.model_marker in markers and replica.decided.shape:
+            needs[replica.model_folder] = replica.decided.shape.size_bytes
+    if needs:
+        _check_disk_space(node, needs, replica.model_folder if replica else None)
+
+
+def _check_model_and_runtime(node: Node, replica: Replica) -> None:
+    entry, decided, mirrors = replica.entry, replica.decided, node.context.cluster.spec.mirrors
+    question = {
+        "model": entry.model,
+        "revision": decided.revision or entry.revision or "main",
+        "token": entry.hub_token and node.context.reveal(entry.hub_token),
+        "excluded": EXCLUDED_FILES,
+        "hub": mirrors.huggingface or catalog.UPSTREAMS["huggingface"],
+        "index": mirrors.pypi or catalog.UPSTREAMS["pypi"],
+        "runtime": entry.runtime,
+    }
+    output = node.shell.run(
+        f"printf %s {quote(text('preflight/sources.py', question=question))} | python3 -", 600
+    )
+    if not output.ok:
+        raise NodeError(
+            f"can't get {entry.model} and {entry.runtime}: {output.tail(1)}\n"
+            "Check the model's name, `mirrors`, and `hub_token` if the model is gated."
+        )
+    try:
+        answer = json.loads(output.text)
+        config = answer["config"].get("text_config", answer["config"])
+        heads = config["num_attention_heads"]
+        # MLA models keep one latent head, whatever their config says.
+        kv_heads = 1 if config.get("kv_lora_rank") else config.get("num_key_value_heads") or heads
+        shape = ModelShape(size_bytes=answer["size"], attention_heads=heads, kv_heads=kv_heads)
+        decided.revision = decided.revision or answer["revision"]
+    except (ValueError, LookupError, AttributeError):
+        raise NodeError(
+            f"{entry.model}'s config.json is not that of a language model. Check `model`."
+        ) from None
+    decided.shape = decided.shape or shape
+    if decided.runtime_version not in answer["runtime_versions"]:
+        raise NodeError(
+            f"{question['index']} has no {entry.runtime} {decided.runtime_version}. Set `version` to one it has."
+        )
+    if reason := why_not_one_node(entry, decided.shape, node.plan):
+        raise NodeError(f"{reason}. Serve a model that fits one node.")
+
+
+def _check_disk_space(node: Node, needs: dict[str, int], model_folder: str | None) -> None:
+    script = f"""for path in {" ".join(map(quote, needs))}; do
+  have=0
+  # A download that was cut off resumes, so what it has already counts.
+  [ "$path" != {quote(model_folder or "")} ] || [ ! -d "$path" ] || have=$(du -sb "$path" | cut -f1)
+  while [ ! -e "$path" ]; do path=$(dirname "$path"); done
+  echo "$have $(df -PB1 "$path" | tail -n 1)"
+done"""
+    lines = node.shell.must(script, 120, "reading the disks").strip().splitlines()
+    wanted: dict[str, int] = {}
+    for size, line in zip(needs.values(), lines, strict=True):
+        have, _, _, _, free, _, mount = line.split(maxsplit=6)
+        wanted[mount] = wanted.get(mount, 0) + size - int(have)
+        if wanted[mount] > int(free):
+            raise NodeError(
+                f"disk space: {mount} has {int(free) / _GB:.1f} GB free, and needs at least "
+                f"{wanted[mount] / _GB:.1f} GB. Free some, or mount a disk at /var/lib/rackwright/models."
+            )

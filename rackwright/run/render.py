@@ -1,0 +1,62 @@
+"""Every managed file, from the catalog's typical hardware, with no node to read."""
+
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from rackwright import catalog
+from rackwright.errors import BadInput
+from rackwright.facts.network import NETWORK, Interface, Network
+from rackwright.facts.pci import TREE
+from rackwright.facts.probe import Facts
+from rackwright.facts.system import SYSTEM, System
+from rackwright.hardware.pci import PciTree
+from rackwright.hardware.profile import typical_tree
+from rackwright.plan.cluster import Cluster
+from rackwright.plan.nodes import NodePlan
+from rackwright.roles import ROLES
+from rackwright.roles.context import Context
+from rackwright.state.files import File
+
+
+def typical_facts(node: NodePlan) -> Facts:
+    devices, ports, rdma = [], count(), count()
+    for device in typical_tree(node.server, node.nic, node.rail_count):
+        if device.device_class == "0200":
+            name = f"mlx5_{next(rdma)}" if device.is_connectx else None
+            device = replace(device, interfaces=(f"eth{next(ports)}",), rdma_device=name)
+        devices.append(device)
+    known = {
+        TREE: PciTree(devices),
+        NETWORK: Network({"eth0": Interface(mtu=1500, up=True, addresses=())}, entrances=("eth0",)),
+        SYSTEM: System(node.settings.os or catalog.DEFAULT_SYSTEM, kernel="0", newest_kernel="0"),
+    }
+    return Facts({}, known)  # type: ignore[arg-type]
+
+
+def managed_files(cluster: Cluster, node: NodePlan) -> list[File]:
+    # The typical tree has addresses of its own, which a list of real ones would not match.
+    nics = node.settings.nics.model_copy(update={"pci": None, "count": node.rail_count or None})
+    node = replace(node, settings=node.settings.model_copy(update={"nics": nics}))
+    context = Context(cluster, node, typical_facts(node))
+    unbuilt = context.replica and context.replica.name in cluster.unbuilt()
+    declared = [role(context) for name, role in ROLES.items() if not (unbuilt and name == "runtime")]
+    return [resource for resources in declared for resource in resources if isinstance(resource, File)]
+
+
+def render(cluster: Cluster, folder: Path) -> int:
+    """Returns how many files were written."""
+    written = 0
+    for node in cluster.nodes.values():
+        for file in managed_files(cluster, node):
+            path = folder / node.name / file.path.lstrip("/")
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(file.content)
+                path.chmod(file.mode)
+            except OSError as error:
+                raise BadInput(
+                    f"can't write {path}: {error.strerror}. Give --out a folder of yours."
+                ) from None
+            written += 1
+    return written

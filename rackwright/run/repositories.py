@@ -1,0 +1,94 @@
+"""Preflight's look at the package repositories, through the node's own apt on a private copy of its state."""
+
+import base64
+import re
+from collections import defaultdict
+from contextlib import suppress
+from secrets import token_hex
+from shlex import quote
+
+from rackwright.errors import NodeError
+from rackwright.plan.software import Repository, decide_driver, decide_ofed, os_repository
+from rackwright.roles import ROLES, apt, driver, ofed
+from rackwright.roles.templating import text
+from rackwright.run.node import Node
+from rackwright.state.files import Artifact, File
+from rackwright.state.packages import Package
+
+_VITAL = re.compile(r"^Remv (openssh-server|systemd|sudo|netplan\.io|network-manager|linux-image\S*) ", re.M)
+
+
+def check_repositories(node: Node) -> None:
+    work = f"/tmp/rackwright-preflight-{token_hex(8)}"
+    try:
+        _decide(node, _read_indexes(node, work))
+        _rehearse_install(node, work)
+    finally:
+        with suppress(NodeError):
+            node.shell.run(f"rm -rf {work}", 60)
+
+
+def _write(path: str, content: bytes) -> str:
+    return f"printf %s {base64.b64encode(content).decode()} | base64 -d >{quote(path)}"
+
+
+def _read_indexes(node: Node, work: str) -> dict[str, dict[str, list[str]]]:
+    context, mirrors = node.context, node.context.cluster.spec.mirrors
+    vendors: list[Repository] = [
+        driver.source(context),
+        *([ofed.source(context)] if node.plan.has_vendor_ofed else []),
+    ]
+    sources = [*vendors, *([os_repository(mirrors.os, context.system.os)] if mirrors.os else [])]
+    setup = [
+        step.command if isinstance(step, Artifact) else _write(step.path, step.content)
+        for source in sources
+        for step in apt.repository(context, source, keys_dir=work, sources_dir=f"{work}/sources")
+    ]
+    output = node.shell.run(text("preflight/apt.sh", work=work, setup=setup, repositories=vendors), 900)
+    indexes: dict[str, dict[str, list[str]]] = {source.name: defaultdict(list) for source in vendors}
+    for name, package, version in re.findall(
+        r"^(\w+) ([a-z0-9][\w.+-]*) (\d[\w.+:~-]*)$", output.text, flags=re.M
+    ):
+        indexes[name][package].append(version)
+    if not output.ok or not all(indexes.values()):
+        said = "\n".join(
+            line for line in output.text.splitlines() if line.startswith(("E:", "W:"))
+        ) or output.tail(5)
+        way_out = "Check the node's way to them, or name mirrors in the spec."
+        if "Conflicting values set for option Signed-By" in said:
+            way_out = "Another file in /etc/apt/sources.list.d names the same repository. Remove that file."
+        raise NodeError(
+            f"can't use the repositories ({', '.join(source.url for source in sources)}):\n{said}\n{way_out}"
+        )
+    return indexes
+
+
+def _decide(node: Node, indexes: dict[str, dict[str, list[str]]]) -> None:
+    context, cluster = node.context, node.context.cluster
+    system = context.system.os
+    if system not in context.driver.packages:
+        users = [other for other in cluster.nodes.values() if cluster.driver(other) is context.driver]
+        decide_driver(context.driver, system, users, indexes["cuda"])
+    if node.plan.has_vendor_ofed and system not in cluster.ofed(node.plan).packages:
+        decide_ofed(cluster.ofed(node.plan), system, indexes[ofed.source(context).name])
+
+
+def _rehearse_install(node: Node, work: str) -> None:
+    declared = [resource for role in ROLES.values() for resource in role(node.context)]
+    pins = [r for r in declared if isinstance(r, File) and r.path.startswith(apt.PINS_DIR)]
+    requests = " ".join(quote(resource.request) for resource in declared if isinstance(resource, Package))
+    script = [_write(pin.path.replace(apt.PINS_DIR, f"{work}/preferences"), pin.content) for pin in pins]
+    script.append(
+        f"LC_ALL=C apt-get -c {work}/apt.conf -qq -s install --no-install-recommends --allow-downgrades {requests}"
+    )
+    output = node.shell.run("\n".join(script), 300)
+    if not output.ok:
+        raise NodeError(
+            f"the repositories can't supply the wanted packages:\n{output.tail(12)}\n"
+            "Complete the mirror, or decide the versions anew with --upgrade. Missing headers mean that the "
+            "archive has dropped this kernel: upgrade it and reboot. On Debian, enable `contrib`."
+        )
+    if removed := _VITAL.findall(output.text):
+        raise NodeError(
+            f"apt would remove {', '.join(removed)} to install the packages. Resolve that conflict first."
+        )

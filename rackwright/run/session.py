@@ -1,0 +1,83 @@
+"""What the nodes of one pyinfra run share."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from pyinfra.api import Host, State
+
+from rackwright.errors import BadInput, Exit, NodeError
+from rackwright.facts.probe import Facts
+from rackwright.plan.cluster import Cluster, load_cluster
+from rackwright.roles.context import Context
+from rackwright.run.budget import Budget
+from rackwright.run.node import Node
+from rackwright.run.options import Options, secrets_of
+from rackwright.run.shell import Shell
+from rackwright.spec.model import Secret
+
+_SESSIONS: "WeakKeyDictionary[State, Session]" = WeakKeyDictionary()
+
+
+class Session:
+    def __init__(self, state: State, cluster: Cluster, options: Options, secrets: dict[Secret, str]) -> None:
+        self.cluster = cluster
+        self.options = options
+        self.budget = Budget(cluster.spec.maintenance.max_unavailable)
+        self.outcomes: dict[str, Exit] = {}
+        """Of the nodes that got as far as their checks."""
+        self.admitted: set[tuple[str, bool]] = set()
+        """Hosts that passed preflight, and whether that was in the preview or for real."""
+        self._state = state
+        self._secrets = secrets
+        self._contexts: dict[str, Context] = {}
+        self._nodes: dict[str, Node] = {}
+        self._asked_peers: set[str] = set()
+
+    @staticmethod
+    def find(state: State) -> "Session | None":
+        return _SESSIONS.get(state)
+
+    @staticmethod
+    def of(host: Host) -> "Session":
+        if host.state not in _SESSIONS:
+            data = host.data.dict()
+            if "rackwright_spec" not in data:
+                raise BadInput(
+                    "this inventory names no spec. Use inventory/prod.py, or set the data rackwright_spec."
+                )
+            options = Options.of(data)
+            cluster = load_cluster(Path(data["rackwright_spec"]), options.upgrade)
+            cluster.refuse_unbuilt()
+            _SESSIONS[host.state] = Session(host.state, cluster, options, secrets_of(cluster))
+        return _SESSIONS[host.state]
+
+    def node(self, name: str) -> Node:
+        if name not in self._nodes:
+            plan, host = self.cluster.nodes.get(name), self._state.inventory.get_host(name, None)
+            if plan is None or not isinstance(host, Host):
+                raise NodeError(
+                    f"{name} is not in both the inventory and {self.cluster.path}. Add it to the other."
+                )
+            ssh = plan.settings.ssh
+            password = self._secrets[ssh.sudo_password] if ssh.sudo_password else None
+            shell = Shell(host, ssh.sudo and ssh.user != "root", password, self._secrets.values())
+            blank = Context(
+                self.cluster, plan, Facts({}), self._contexts, lambda s: self._secrets.get(s, "<secret>")
+            )
+            self._nodes[name] = Node(shell, blank, self._contexts)
+        return self._nodes[name]
+
+    def read_peers(self, names: Iterable[str]) -> None:
+        """Nodes outside --limit are read once and never changed. One that can't be reached is done without."""
+        for name in names:
+            with suppress(NodeError):
+                peer = self.node(name)
+                if not self._state.is_host_in_limit(peer.shell.host) and name not in self._asked_peers:
+                    self._asked_peers.add(name)
+                    peer.refresh()
+
+    def exit_status(self) -> Exit:
+        statuses = {self.outcomes.get(host.name) or Exit.FINDINGS for host in self._state.failed_hosts}
+        return min(statuses, default=Exit.OK)

@@ -1,0 +1,113 @@
+"""Scripts on a node, as root. Scripts and the sudo password travel on stdin, never in a command line."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from shlex import quote
+from typing import Any
+
+from paramiko import SSHException
+from pyinfra.api import Host
+from pyinfra.api.exceptions import ConnectError
+
+from rackwright.errors import NodeError
+from rackwright.facts.probe import Probe, Reading, bulk_script, deadline, parse_bulk
+
+_START = "rackwright-script"
+# sudo leaves the password unread when it needs none, so everything before the marker is dropped.
+_AS_ROOT = (
+    f'while IFS= read -r line; do [ "$line" != {_START} ] || break; done; SSH_CONNECTION="$1" exec sh -s'
+)
+_ROOT_SHELL = f'sh -c {quote(_AS_ROOT)} sh "$SSH_CONNECTION"'
+# The password is tried alone first. A wrong one would make sudo take script lines as further tries.
+_WITH_PASSWORD = (
+    "IFS= read -r password; printf '%s\\n' \"$password\" | sudo -S -k -p '' true && "
+    f"{{ printf '%s\\n' \"$password\"; cat; }} | sudo -S -k -H -p '' {_ROOT_SHELL}"
+)
+# Status 0 keeps pyinfra from prompting for a password, which it would then put in a command line.
+_WITHOUT_PASSWORD = f"sudo -n -H {_ROOT_SHELL} || true"
+_PRELUDE = 'umask 022; cd /; export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin"'
+
+# A node that is still booting makes paramiko log a traceback.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class Output:
+    ok: bool
+    text: str
+
+    def tail(self, lines: int = 25) -> str:
+        return "\n".join(self.text.strip().splitlines()[-lines:])
+
+
+class Shell:
+    def __init__(self, host: Host, sudo: bool, password: str | None, secrets: Iterable[str]) -> None:
+        self.host = host
+        self._password = password
+        self._command = _WITH_PASSWORD if password else _WITHOUT_PASSWORD if sudo else _ROOT_SHELL
+        self._secrets = sorted(secrets, key=len, reverse=True)
+
+    def redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "<secret>")
+        return text
+
+    def run(self, script: str, seconds: int) -> Output:
+        """Stops at the first failing command. Raises NodeError when the script's end is never heard of."""
+        # The shell reads the whole group before it runs any of it, so a cut connection runs nothing.
+        # pyinfra drops output from the first byte that isn't UTF-8, so only ASCII is let through.
+        program = (
+            f'{{ {_PRELUDE}\n[ "$(id -u)" = 0 ] || {{ echo "not root"; exit 1; }}\n'
+            f'{{ (set -e\n{script}\n) 2>&1; printf "\\n{_START} %s\\n" $?; }} | tr -c "\\11\\12\\40-\\176" "?"\n'
+            "} </dev/null"
+        )
+        stdin = [*([self._password] if self._password else []), _START, program]
+        if not self.connect():
+            raise NodeError("can't connect. Check the node, and `ssh` in the spec.")
+        try:
+            _, output = self.host.run_shell_command(self._command, _stdin=stdin, _timeout=seconds)
+        except TimeoutError:
+            raise NodeError(f"no answer within {seconds} s. Look at the node, then run again.") from None
+        except (OSError, SSHException, EOFError) as error:
+            raise NodeError(f"the connection was lost ({error}). Run again.") from None
+        text, marker, status = output.stdout.rpartition(f"{_START} ")
+        if not marker:
+            raise NodeError(_why_no_answer(self.redact(output.output)))
+        return Output(status.strip() == "0", text)
+
+    def must(self, script: str, seconds: int, doing: str) -> str:
+        output = self.run(script, seconds)
+        if not output.ok:
+            raise NodeError(f"{doing} failed:\n{self.redact(output.tail())}")
+        return output.text
+
+    def read(self, probes: Iterable[Probe[Any]]) -> dict[str, Reading]:
+        listed = list(probes)
+        # Generous, because the node's own deadline ends first unless the node itself has stalled.
+        return parse_bulk(
+            self.must(f"set +e\n{bulk_script(listed)}", 2 * deadline(listed) + 30, "reading the node")
+        )
+
+    def connect(self) -> bool:
+        client = getattr(self.host.connector, "client", None)
+        transport = client and client.get_transport()
+        if self.host.connected and client and not (transport and transport.is_active()):
+            self.disconnect()
+        try:
+            self.host.connect(show_errors=False, raise_exceptions=True)
+        except ConnectError:
+            return False
+        return True
+
+    def disconnect(self) -> None:
+        self.host.disconnect()
+        if client := getattr(self.host.connector, "client", None):
+            client.close()
+
+
+def _why_no_answer(said: str) -> str:
+    if "sudo" in said or "not root" in said:
+        cause = next((line.strip() for line in reversed(said.splitlines()) if line.strip()), "")
+        return f"can't become root ({cause}). Check `ssh.sudo` and `ssh.sudo_password` in the spec."
+    return "the connection was lost before the node had answered. Run again."

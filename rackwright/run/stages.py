@@ -1,0 +1,102 @@
+"""The pyinfra deploys: the whole job, and each role alone for deploys of your own.
+
+A role alone still runs preflight first, and ends with its own disturbing changes and checks.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pyinfra.api import FunctionCommand, Host, State, deploy, operation
+from pyinfra.context import ctx_host
+
+from rackwright.errors import RackwrightError
+from rackwright.facts.probe import Unobserved
+from rackwright.report.text import printable
+from rackwright.roles import AFTER_FIRST_BOOT, BEFORE_FIRST_BOOT, ROLES
+from rackwright.run import steps
+from rackwright.run.node import Node
+from rackwright.run.session import Session
+
+Step = Callable[[Session, Node, steps.Roles, bool], steps.Work]
+
+
+@operation()
+def _row(step: Step, roles: steps.Roles) -> Iterator[FunctionCommand]:
+    """An exception here would end the run on every host, so each becomes the failure of one."""
+    host: Host = ctx_host.get()
+    real = host.state.is_executing
+    if not real and host in host.state.failed_hosts:
+        return
+    try:
+        session = Session.of(host)
+        work = step(session, session.node(host.name), roles, real)
+    except (RackwrightError, Unobserved) as error:
+        if real:
+            yield FunctionCommand(_fail, (error,), {})
+        else:
+            _fail(host.state, host, error)
+            # For the exit status of --dry. A real run tries the host again, and counts it anew.
+            host.state.failed_hosts.add(host)
+        return
+    if real and step is steps.preflight:
+        host.state.failed_hosts.discard(host)
+    if work:
+        yield FunctionCommand(_attempt, (work,), {})
+
+
+def _attempt(state: State, host: Host, work: Callable[[], None]) -> bool:
+    try:
+        work()
+    except (RackwrightError, Unobserved) as error:
+        return _fail(state, host, error)
+    return True
+
+
+def _fail(state: State, host: Host, error: Exception) -> bool:
+    message = f"can't go on without knowing more. {error}" if isinstance(error, Unobserved) else str(error)
+    try:
+        Session.of(host).node(host.name).say(message, logging.ERROR)
+    except RackwrightError:
+        host.log(printable(message))
+    return False
+
+
+def _run(roles: list[str]) -> None:
+    early = [name for name in roles if name in BEFORE_FIRST_BOOT]
+    late = [name for name in roles if name in AFTER_FIRST_BOOT]
+    rows: list[tuple[str, Step, list[str]]] = [
+        ("preflight", steps.preflight, roles),
+        *((name, steps.role, [name]) for name in early),
+        *([("first boot", steps.first_boot, early)] if early else []),
+        *((name, steps.role, [name]) for name in late),
+        *([("maintenance", steps.in_service, roles), ("checks", steps.checks, roles)] if roles else []),
+    ]
+    for name, step, own in ctx_host.get().loop(rows):
+        _row(step, own, name=name)
+
+
+def _stage(name: str, *roles: str) -> Callable[..., Any]:
+    @deploy(name)
+    def stage() -> None:
+        _run(list(roles))
+
+    return stage
+
+
+cluster = _stage("cluster", *ROLES)
+preflight = _stage("preflight")
+base = _stage("base", "base")
+ofed = _stage("ofed", "ofed")
+driver = _stage("driver", "driver")
+fabric_manager = _stage("fabric manager", "fabric-manager")
+gpudirect = _stage("gpudirect", "gpudirect")
+fabric = _stage("fabric", "fabric", "subnet-manager")
+affinity = _stage("affinity", "affinity")
+nccl = _stage("nccl", "nccl")
+runtime = _stage("runtime", "runtime")
+
+
+@deploy("checks")
+def checks() -> None:
+    _row(steps.only_checks, list(ROLES), name="checks")

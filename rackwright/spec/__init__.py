@@ -1,0 +1,1 @@
+"""The cluster spec: its model, and a loader that reports every problem at once."""

@@ -1,0 +1,266 @@
+"""The spec, key by key. docs/spec.md describes the same for users."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from rackwright import catalog
+from rackwright.errors import BadInput
+from rackwright.spec.hosts import expand_hosts
+from rackwright.spec.problems import choices
+from rackwright.spec.values import (
+    Address,
+    Count,
+    FilePath,
+    HostPatterns,
+    IpAddress,
+    Line,
+    Name,
+    Network,
+    PciAddress,
+    Port,
+    Url,
+    Version,
+    as_list,
+    matching,
+    one_of,
+)
+
+SPEC_VERSION = 1
+_JUMP_HOP = r"([A-Za-z0-9_][A-Za-z0-9_.-]*@)?[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]{1,5})?"
+
+
+def beside(folder: Path, path: str) -> Path:
+    """A path in a spec is relative to the spec's own folder."""
+    return folder / Path(path).expanduser()
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Secret(Section):
+    env: Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name", quote=False)] | None = None
+    file: FilePath | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_reference(cls, value: Any) -> Any:
+        if not isinstance(value, dict) or len(value) != 1 or None in value.values():
+            raise ValueError("a secret is not written in the spec. Allowed: {env: VARIABLE} or {file: PATH}.")
+        return value
+
+    def reveal(self, folder: Path) -> str:
+        where = f"the environment variable {self.env}" if self.env else f"the file {self.file}"
+        try:
+            text = (
+                os.environ.get(self.env, "")
+                if self.env
+                else beside(folder, self.file or "").read_text("utf-8-sig")
+            )
+        except (OSError, UnicodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+            raise BadInput(f"can't read {where}: {cause}. Put the secret there.") from None
+        value = text.rstrip("\r\n")
+        if not value or not value.isprintable():
+            raise BadInput(f"{where} is unset, empty or more than one line. Put the secret there.")
+        return value
+
+
+class Ssh(Section):
+    user: Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.@-]*", "a user name")] | None = None
+    address: Address | None = None
+    port: Port | None = None
+    key: FilePath | None = None
+    jump: (
+        Annotated[str, matching(f"{_JUMP_HOP}(,{_JUMP_HOP})*", "[user@]host[:port], joined by commas")] | None
+    ) = None
+    known_hosts: Annotated[FilePath, matching(r"\S+", "a path without spaces")] | None = None
+    config: FilePath = "~/.ssh/config"
+    sudo: bool = True
+    sudo_password: Secret | None = None
+
+
+class Nics(Section):
+    model: Annotated[str, one_of(catalog.NICS)] | None = None
+    count: Count | None = None
+    gbps: Count | None = None
+    pci: Annotated[list[PciAddress], Field(min_length=1)] | None = None
+
+
+class Driver(Section):
+    branch: Annotated[int, one_of(catalog.DRIVER_BRANCHES)] | None = None
+    version: (
+        Annotated[str, matching(r"[0-9]{3}(\.[0-9]+){1,2}", "a full version, such as 580.105.08")] | None
+    ) = None
+    module: Annotated[Literal["open", "proprietary"], one_of(["open", "proprietary"])] | None = None
+
+
+class Ofed(Section):
+    kind: Annotated[str, one_of([*catalog.OFED_STACKS, "inbox"])] = "doca-ofed"
+    version: Version | None = None
+    distro: Name | None = None
+
+
+class Tuning(Section):
+    iommu: Annotated[str, one_of(["passthrough", "keep"])] = "passthrough"
+    acs: Annotated[str, one_of(["auto", "keep"])] = "auto"
+    governor: Annotated[str, one_of(["performance", "keep"])] = "performance"
+    kernel_arguments: list[Annotated[str, matching(r"[\w.,:=/+@-]+", "one argument, as name=value")]] = []
+
+
+class Nccl(Section):
+    settings: dict[
+        Annotated[str, matching(r"NCCL_[A-Z0-9_]+", "a variable that starts with NCCL_")],
+        Annotated[str, matching(r"[!-~]+", "a value without spaces")],
+    ] = {}
+
+
+class Settings(Section):
+    """What can be set for the cluster, for a group and for one host. The narrowest wins, key by key."""
+
+    os: Annotated[str, one_of(catalog.SYSTEMS)] | None = None
+    ssh: Ssh = Ssh()
+    driver: Driver = Driver()
+    ofed: Ofed = Ofed()
+    tuning: Tuning = Tuning()
+    nccl: Nccl = Nccl()
+
+
+class HostSettings(Settings):
+    hardware: Annotated[str, one_of(catalog.SERVERS)] | None = None
+    nics: Nics = Nics()
+
+
+class Group(HostSettings):
+    name: Name | None = None
+    hosts: HostPatterns
+    hardware: Annotated[str, one_of(catalog.SERVERS)]
+
+
+class Switch(Section):
+    model: Annotated[str, one_of(catalog.SWITCHES)] | None = None
+    ports: Count
+    gbps: Count
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_catalog(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        row = catalog.SWITCHES.get(value.lower())
+        if row is None:
+            raise ValueError(
+                f"{value!r} is not known. {choices(value, catalog.SWITCHES)} Or give ports and gbps."
+            )
+        return {"model": value, "ports": row.ports, "gbps": row.gbps}
+
+
+class Fabric(Section):
+    kind: Annotated[str, one_of(["roce", "infiniband", "ethernet"])]
+    switch: Switch | None = None
+    gbps: Count | None = None
+    subnet: Network | None = None
+    mtu: Annotated[int, Field(ge=1500, le=9216)] = 9000
+    dscp: Annotated[int, Field(ge=0, le=63)] = 26
+    priority: Annotated[int, Field(ge=0, le=7)] = 3
+    cross_rail: Annotated[str, one_of(["switched", "routed", "none"])] = "switched"
+    subnet_manager: Annotated[str, one_of(["auto", "external", "nodes"])] = "auto"
+    subnet_manager_hosts: HostPatterns | None = None
+
+    @property
+    def traffic_class(self) -> int:
+        """The DSCP, with the ECN-capable bit set."""
+        return self.dscp * 4 + 2
+
+
+class Maintenance(Section):
+    reboot: Annotated[str, one_of(["never", "when-idle"])] = "never"
+    max_unavailable: Count = 1
+
+
+class Time(Section):
+    servers: Annotated[list[Address], BeforeValidator(as_list)] = []
+
+
+class AptMirror(Section):
+    url: Url
+    key: FilePath | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, value: Any) -> Any:
+        return {"url": value} if isinstance(value, str) else value
+
+
+class Mirrors(Section):
+    os: AptMirror | None = None
+    cuda: AptMirror | None = None
+    doca: AptMirror | None = None
+    mlnx_ofed: AptMirror | None = None
+    pypi: Url | None = None
+    flashinfer: Url | None = None
+    huggingface: Url | None = None
+
+
+class Serving(Section):
+    name: Name
+    model: Annotated[
+        str,
+        matching(
+            r"[\w][\w.-]*/[\w][\w.-]*|(/[\w.+@-]+)+", "a hub name (owner/model) or a folder on the nodes"
+        ),
+    ]
+    revision: Annotated[str, matching(r"[\w][\w./-]*", "a branch, a tag or a commit")] | None = None
+    runtime: Annotated[str, one_of(catalog.RUNTIMES)] = "vllm"
+    version: Version | None = None
+    hosts: HostPatterns | None = None
+    replicas: Count | None = None
+    nodes_per_replica: Count = 1
+    tp: Count | None = None
+    context: Count | None = None
+    port: Annotated[int, Field(ge=1024, le=65535)] = 8000
+    listen: IpAddress | None = None
+    api_key: Secret | None = None
+    hub_token: Secret | None = None
+    arguments: list[Line] = []
+
+    @property
+    def is_folder(self) -> bool:
+        return self.model.startswith("/")
+
+    @property
+    def bind_address(self) -> str:
+        """An endpoint without a key stays off the network unless the spec says otherwise."""
+        return self.listen or ("0.0.0.0" if self.api_key else "127.0.0.1")
+
+
+class Spec(Settings):
+    version: int
+    name: Name
+    nodes: Annotated[list[Group], Field(min_length=1)]
+    overrides: dict[str, HostSettings] = {}
+    fabric: Fabric
+    maintenance: Maintenance = Maintenance()
+    time: Time = Time()
+    mirrors: Mirrors = Mirrors()
+    serving: list[Serving] = []
+
+    @field_validator("version")
+    @classmethod
+    def _known_version(cls, version: int) -> int:
+        if version != SPEC_VERSION:
+            raise ValueError(
+                f"this Rackwright reads version {SPEC_VERSION}. A later one needs a newer Rackwright."
+            )
+        return version
+
+    @property
+    def hosts(self) -> list[str]:
+        return [host for group in self.nodes for host in expand_all(group.hosts)]
+
+
+def expand_all(patterns: list[str] | None) -> list[str]:
+    return [host for pattern in patterns or [] for host in expand_hosts(pattern)]

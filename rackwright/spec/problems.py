@@ -1,0 +1,32 @@
+"""What can be wrong with a spec, and how it is said."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: KeyPath
+    message: str
+    rests_on: tuple[KeyPath, ...] = ()
+    """Other keys that the finding assumes to be valid. If one isn't, the finding is dropped."""
+    line: int | None = None
+
+
+def dotted(path: KeyPath) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+
+
+def nearest(word: str, allowed: Iterable[str]) -> str | None:
+    matches = get_close_matches(word.lower(), list(allowed), n=1, cutoff=0.5)
+    return matches[0] if matches else None
+
+
+def choices(word: str, allowed: Iterable[str]) -> str:
+    names = list(allowed)
+    guess = nearest(word, names)
+    shown = ", ".join(names[:24]) + (f" and {len(names) - 24} more" if len(names) > 24 else "")
+    return (f"Did you mean {guess!r}? " if guess else "") + f"Allowed: {shown}."

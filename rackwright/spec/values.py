@@ -1,0 +1,94 @@
+"""The kinds of value in a spec. Each refuses with a sentence that says what is allowed."""
+
+import re
+from collections.abc import Iterable
+from ipaddress import IPv4Network, ip_address
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from rackwright.spec.hosts import HOST_NAME, expand_hosts
+from rackwright.spec.problems import choices
+
+
+def one_of(allowed: Iterable[object]) -> BeforeValidator:
+    names = [str(name) for name in allowed]
+
+    def validate(value: Any) -> str:
+        if str(value).lower() not in names:
+            raise ValueError(f"{value!r} is not known. {choices(str(value), names)}")
+        return str(value).lower()
+
+    return BeforeValidator(validate)
+
+
+def matching(pattern: str, allowed: str, quote: bool = True) -> AfterValidator:
+    def validate(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"{repr(value) if quote else 'this'} is not valid. Allowed: {allowed}.")
+        return value
+
+    return AfterValidator(validate)
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _host_pattern(pattern: str) -> str:
+    expand_hosts(pattern)
+    return pattern
+
+
+def _address(value: str) -> str:
+    if not HOST_NAME.fullmatch(value) and not re.fullmatch(r"[0-9A-Fa-f]*:[0-9A-Fa-f:.]+", value):
+        raise ValueError(f"{value!r} is not valid. Allowed: a host name or an IP address.")
+    return value
+
+
+def _ip_address(value: str) -> str:
+    try:
+        return str(ip_address(value.partition("%")[0]))
+    except ValueError:
+        raise ValueError(f"{value!r} is not valid. Allowed: an IP address, such as 0.0.0.0.") from None
+
+
+def _network(value: Any) -> IPv4Network:
+    try:
+        network = IPv4Network(str(value), strict=False)
+    except ValueError:
+        raise ValueError(
+            f"{value!r} is not valid. Allowed: an IPv4 network, such as 198.19.0.0/16."
+        ) from None
+    if str(network) != str(value):
+        raise ValueError(f"{value!r} is not a network's own address with its prefix. Did you mean {network}?")
+    if network.is_loopback or network.is_multicast or network.is_link_local or network.prefixlen < 8:
+        raise ValueError(f"{network} can't hold rail addresses. Use a private range, such as 198.19.0.0/16.")
+    return network
+
+
+Name = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", "up to 63 letters, digits and _ . -")]
+Line = Annotated[str, matching(r"[^\x00-\x1f\x7f\x85\u2028\u2029]*", "one line of text")]
+FilePath = Annotated[str, matching(r'[^\x00-\x1f\x7f"]+', "a path with no double quote in it")]
+Address = Annotated[str, AfterValidator(_address)]
+IpAddress = Annotated[str, AfterValidator(_ip_address)]
+Network = Annotated[IPv4Network, BeforeValidator(_network)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Count = Annotated[int, Field(ge=1)]
+Version = Annotated[str, matching(r"[0-9][0-9A-Za-z.+-]{0,40}", "an exact version, such as 3.2.1")]
+Url = Annotated[
+    str,
+    # Not quoted back: a refused URL is often one with a password in it.
+    matching(
+        r"https?://[A-Za-z0-9.:\[\]-]+(/[A-Za-z0-9._~%+/-]*)?", "an http(s) URL with no password", False
+    ),
+    AfterValidator(lambda url: url.rstrip("/")),
+]
+HostPatterns = Annotated[
+    list[Annotated[str, AfterValidator(_host_pattern)]], Field(min_length=1), BeforeValidator(as_list)
+]
+PciAddress = Annotated[
+    str,
+    AfterValidator(str.lower),
+    matching(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.0", "a card's first PCI function, such as 0000:1a:00.0"),
+]

@@ -1,0 +1,107 @@
+"""Files, and things whose completion a file marks."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from shlex import quote
+from typing import Self
+
+from rackwright.facts.probe import Facts
+from rackwright.state.resource import Resource
+from rackwright.state.stored import ORIGINALS_DIR, OWED_DIR, STATE_DIR, WRITTEN_DIR, Stored
+
+STATE_VERSION = 1
+
+# Whatever is replaced is kept, unless it is just what Rackwright wrote last. That covers hand edits too.
+_PUT = f"""\
+mkdir -p {STATE_DIR} && (umask 077; mkdir -p {ORIGINALS_DIR} {WRITTEN_DIR} {OWED_DIR})
+[ -e {STATE_DIR}/version ] || echo {STATE_VERSION} >{STATE_DIR}/version
+put() {{
+  mkdir -p "${{1%/*}}" "{WRITTEN_DIR}${{1%/*}}"
+  staged=$(mktemp "${{1%/*}}/.rackwright.XXXXXX")
+  printf %s "$4" | base64 -d >"$staged" && chown "$3" "$staged" && chmod "$2" "$staged" && sync "$staged" ||
+    {{ rm -f "$staged"; return 1; }}
+  if [ -e "$1" ] && ! cmp -s "$1" "$staged" && [ "$(sha256sum <"$1")" != "$(cat "{WRITTEN_DIR}$1" 2>/dev/null)" ]
+  then
+    kept="{ORIGINALS_DIR}$1"
+    mkdir -p "${{kept%/*}}"
+    [ ! -e "$kept" ] || kept="$kept.$(date +%Y%m%dT%H%M%S.%N)"
+    cp -pL "$1" "$kept"
+  fi
+  mv -fT "$staged" "$1"
+  sha256sum <"$1" >"{WRITTEN_DIR}$1"
+}}
+owe() {{ mkdir -p "{OWED_DIR}${{1%/*}}" && : >"{OWED_DIR}$1"; }}"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class File(Resource):
+    path: str
+    content: bytes = field(repr=False)
+    mode: int = 0o644
+    owner: str = "root:root"
+    then: str | None = None
+    """A follow-up command. The file counts as different until it has succeeded."""
+
+    @property
+    def label(self) -> str:
+        return f"file {self.path}"
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return (self.path,)
+
+    @property
+    def sha256(self) -> str:
+        return sha256(self.content).hexdigest()
+
+    def compare(self, facts: Facts, stored: Stored) -> tuple[str, str]:
+        found, wanted = stored[self.path], "as declared"
+        if found is None:
+            return "absent", wanted
+        if found.sha256 != self.sha256:
+            return "other content", wanted
+        if (found.mode, found.owner) != (self.mode, self.owner):
+            return f"{found.mode:o} {found.owner}", f"{self.mode:o} {self.owner}"
+        return "written, but not in effect" if found.follow_up_owed else wanted, wanted
+
+    @classmethod
+    def commands(cls, resources: Sequence[Self]) -> Iterator[str]:
+        yield _PUT
+        for file in resources:
+            if file.then:
+                yield f"owe {quote(file.path)}"
+            content = quote(base64.b64encode(file.content).decode())
+            yield f"put {quote(file.path)} {file.mode:o} {quote(file.owner)} {content}"
+        yield from dict.fromkeys(file.then for file in resources if file.then)
+        yield from (f"rm -f {quote(OWED_DIR + file.path)}" for file in resources)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Artifact(Resource):
+    """A download or a build. Its command creates `marker` last, so half of one never counts."""
+
+    name: str
+    marker: str
+    command: str = field(repr=False)
+    limit: int = 300
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return (self.marker,)
+
+    @property
+    def seconds(self) -> int:
+        return self.limit
+
+    def compare(self, facts: Facts, stored: Stored) -> tuple[str, str]:
+        return "present" if stored[self.marker] else "absent", "present"
+
+    @classmethod
+    def commands(cls, resources: Sequence[Self]) -> Iterator[str]:
+        return (f"(\n{artifact.command}\n)" for artifact in resources)

@@ -1,0 +1,100 @@
+"""Headers, nouveau off, kernel arguments, limits and time."""
+
+import re
+from collections.abc import Iterator
+
+from rackwright import catalog
+from rackwright.facts.probe import Facts
+from rackwright.facts.system import MODULES, SYSTEM
+from rackwright.plan.software import os_repository
+from rackwright.roles import apt
+from rackwright.roles.context import Context
+from rackwright.roles.templating import lines_file, render
+from rackwright.state.files import File
+from rackwright.state.packages import Package
+from rackwright.state.resource import Resource
+from rackwright.state.settings import Setting, after_reboot, kernel_argument
+from rackwright.state.units import Service, Unit
+
+_TOOLS = {
+    "dkms": "builds kernel modules",
+    "build-essential": "DKMS and the runtimes compile code",
+    "pciutils": "setpci reads and clears ACS",
+    "iputils-ping": "tests the rails at full MTU",
+    "curl": "asks the runtime for a completion",
+    "chrony": "logs and timeouts across nodes need one clock",
+}
+
+
+def kernel_arguments(context: Context) -> list[str]:
+    tuning, system = context.node.settings.tuning, context.system
+    arguments = []
+    if tuning.iommu == "passthrough" and not system.virtual_machine:
+        arguments = ["intel_iommu=on", "iommu=pt"] if system.intel else ["iommu=pt"]
+    return list(dict.fromkeys([*arguments, *tuning.kernel_arguments]))
+
+
+def declare(context: Context) -> Iterator[Resource]:
+    spec, system = context.cluster.spec, context.system
+    if spec.mirrors.os:
+        yield from apt.repository(context, os_repository(spec.mirrors.os, system.os))
+    for kernel in system.kernels:
+        yield Package(name=f"linux-headers-{kernel}", reason="DKMS builds against them")
+    flavour = re.sub(r"^[0-9.]+-[0-9]+-", "", system.newest_kernel)
+    if flavour != system.newest_kernel:
+        meta_package = catalog.SYSTEMS[system.os].headers_meta_package.format(flavour=flavour)
+        yield Package(name=meta_package, reason="brings the headers of future kernels")
+    for name, reason in _TOOLS.items():
+        yield Package(name=name, reason=reason)
+
+    yield lines_file(
+        "/etc/modprobe.d/rackwright-nouveau.conf",
+        [f"blacklist {name}" for name in ("nouveau", "nova", "nova_core")],
+        "they would take the GPUs before NVIDIA's driver does",
+        then="update-initramfs -u -k all",
+    )
+    yield File(
+        path="/etc/security/limits.d/90-rackwright.conf",
+        content=render("base/limits.conf"),
+        reason="RDMA fails when it can't lock memory",
+    )
+    if spec.time.servers:
+        yield lines_file(
+            "/etc/chrony/sources.d/rackwright.sources",
+            [f"server {server} iburst" for server in spec.time.servers],
+            "the spec's time servers",
+            then="systemctl restart chrony",
+        )
+    yield from _boot(context)
+    yield Unit(name="chrony", reason=_TOOLS["chrony"])
+    yield Service(name="chrony", reason=_TOOLS["chrony"])
+
+
+def _boot(context: Context) -> Iterator[Resource]:
+    arguments = kernel_arguments(context)
+    reason = "a translating IOMMU slows or blocks traffic between GPUs and NICs"
+
+    def in_boot_menu(facts: Facts) -> str:
+        return " ".join(a for a in arguments if a in (facts[SYSTEM].next_kernel_arguments or ())) or "none"
+
+    if arguments:
+        content = render("base/grub.cfg", arguments=arguments)
+        yield File(
+            path="/etc/default/grub.d/90-rackwright.cfg", content=content, reason=reason, then="update-grub"
+        )
+        yield Setting(
+            name="boot menu",
+            read=in_boot_menu,
+            wanted=" ".join(arguments),
+            command="update-grub",
+            reason=reason,
+        )
+    for argument in arguments:
+        yield kernel_argument(argument, reason)
+    yield after_reboot(
+        "module nouveau",
+        lambda facts: "loaded" if facts[MODULES]["nouveau"].loaded else "not loaded",
+        "not loaded",
+        "it holds the GPUs",
+        "Something loads it by name. Look in /etc/modules, /etc/modules-load.d and /etc/initramfs-tools/modules.",
+    )

@@ -1,0 +1,63 @@
+"""What a role or a check may look at."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from rackwright.facts.network import NETWORK
+from rackwright.facts.pci import TREE
+from rackwright.facts.probe import Facts, ToolFailed
+from rackwright.facts.rdma import DEVICES, Port
+from rackwright.facts.system import SYSTEM, System
+from rackwright.hardware.rails import Rail, rail_map
+from rackwright.plan.cluster import Cluster
+from rackwright.plan.lock import DriverLock
+from rackwright.plan.nodes import NodePlan
+from rackwright.spec.model import Secret, Serving
+
+
+@dataclass(frozen=True)
+class Context:
+    cluster: Cluster
+    node: NodePlan
+    facts: Facts
+    peers: Mapping[str, "Context"] = field(default_factory=dict)
+    """The other nodes that this run has read."""
+    reveal: Callable[[Secret], str] = lambda secret: "<secret>"
+
+    @property
+    def system(self) -> System:
+        return self.facts[SYSTEM]
+
+    @property
+    def driver(self) -> DriverLock:
+        return self.cluster.driver(self.node)
+
+    @property
+    def replica(self) -> Serving | None:
+        return self.cluster.replica(self.node)
+
+    @cached_property
+    def rails(self) -> tuple[Rail, ...]:
+        if not self.node.nic:
+            return ()
+        management = self.facts[NETWORK].management
+        return rail_map(self.facts[TREE], self.node.nic.device_id, management, self.node.settings.nics.pci)
+
+    def port(self, rail: Rail) -> Port:
+        device = self.facts[DEVICES].get(rdma_name(rail))
+        if device is None or 1 not in device.ports:
+            raise ToolFailed(f"{rail.nic.address} has no RDMA port")
+        return device.ports[1]
+
+
+def rdma_name(rail: Rail) -> str:
+    if not rail.nic.rdma_device:
+        raise ToolFailed(f"{rail.nic.address} has no RDMA device")
+    return rail.nic.rdma_device
+
+
+def interface_name(rail: Rail) -> str:
+    if not rail.nic.interfaces:
+        raise ToolFailed(f"{rail.nic.address} has no network interface")
+    return rail.nic.interfaces[0]

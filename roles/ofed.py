@@ -1,0 +1,110 @@
+"""The RDMA stack: DOCA-OFED, MLNX_OFED, or the kernel's own."""
+
+from collections.abc import Iterator
+
+from rackwright import catalog
+from rackwright.facts.probe import Facts
+from rackwright.facts.software import PACKAGES, UNITS
+from rackwright.facts.system import MODULES
+from rackwright.plan.software import Repository, ofed_repository
+from rackwright.roles import apt
+from rackwright.roles.context import Context
+from rackwright.roles.templating import lines_file
+from rackwright.state.packages import Package
+from rackwright.state.resource import Disturbs, Resource
+from rackwright.state.settings import after_reboot, module
+from rackwright.state.units import Unit
+
+RDMA_MODULES = ("mlx5_ib", "ib_uverbs", "ib_umad")
+
+
+def source(context: Context) -> Repository:
+    cluster = context.cluster
+    return ofed_repository(cluster.spec.mirrors, context.system.os, context.node, cluster.ofed(context.node))
+
+
+def wanted_package(context: Context) -> tuple[str, str | None]:
+    """The vendor stack's top package, and its version once that is decided."""
+    decided = context.cluster.ofed(context.node)
+    name = catalog.OFED_STACKS[decided.kind].package
+    return name, decided.packages.get(context.system.os, {}).get(name)
+
+
+def is_installed(context: Context) -> bool:
+    name, version = wanted_package(context)
+    return version is not None and (context.facts.maybe(PACKAGES) or {}).get(name) == version
+
+
+def not_running(context: Context) -> str | None:
+    """What stands between this node and the RDMA stack that the spec asks for."""
+    modules = context.facts.maybe(MODULES)
+    if not context.node.has_vendor_ofed:
+        return None if modules and modules["mlx5_ib"].on_disk else "the RDMA modules to be installed"
+    running = is_installed(context) and modules and modules["mlx5_core"].disk_is_loaded
+    return None if running else "the new RDMA stack to be running"
+
+
+def declare(context: Context) -> Iterator[Resource]:
+    if not context.node.has_rdma:
+        return
+    if context.node.fabric.kind == "infiniband":
+        yield from _no_stray_subnet_manager(context)
+    yield from _vendor_stack(context) if context.node.has_vendor_ofed else _inbox_stack(context)
+    reason = "programs reach the adapters through these"
+    yield lines_file("/etc/modules-load.d/rackwright-rdma.conf", list(RDMA_MODULES), reason)
+    for name in RDMA_MODULES:
+        yield module(name, reason, waits_for=not_running(context))
+
+
+def _no_stray_subnet_manager(context: Context) -> Iterator[Resource]:
+    units = context.facts.maybe(UNITS)
+    for name in ("opensm", "opensmd"):
+        # One that is in use is somebody's subnet manager, and stays.
+        if not (units and (units[name].active or units[name].enabled)):
+            yield Unit(
+                name=name,
+                boot="masked",
+                reason="installing opensm would start it on every port of every node",
+            )
+
+
+def _inbox_stack(context: Context) -> Iterator[Resource]:
+    system = context.system
+    names = [
+        name.format(kernel=k) for name in catalog.SYSTEMS[system.os].inbox_packages for k in system.kernels
+    ]
+    return (Package(name=name, reason="the distribution's RDMA stack") for name in dict.fromkeys(names))
+
+
+def _vendor_stack(context: Context) -> Iterator[Resource]:
+    decided = context.cluster.ofed(context.node)
+    stack, family = catalog.OFED_STACKS[decided.kind], decided.packages.get(context.system.os, {})
+    name, version = wanted_package(context)
+    replaces_another = name in (context.facts.maybe(PACKAGES) or {}) and not is_installed(context)
+
+    yield from apt.repository(context, source(context))
+    # Above every other origin, but not so high that it would force a downgrade.
+    yield apt.pins("ofed", family, 990, Disturbs.REBOOT if replaces_another else Disturbs.NOTHING)
+    yield Package(
+        name=name, version=version, reason=f"{stack.title} {decided.version}", disturbs=Disturbs.REBOOT
+    )
+    if "mft" in family:
+        yield Package(
+            name="mft", version=family["mft"], reason="mlxconfig sets the link type", disturbs=Disturbs.REBOOT
+        )
+    yield from apt.dkms_builds(context, "mlnx-ofed-kernel")
+    yield Unit(name="openibd", reason="loads the stack at boot")
+
+    def running(facts: Facts) -> str:
+        return (
+            stack.title if is_installed(context) and facts[MODULES]["mlx5_core"].disk_is_loaded else "another"
+        )
+
+    # A restart of openibd would do too, but it drops SSH when that comes in over a ConnectX port.
+    yield after_reboot(
+        "running RDMA stack",
+        running,
+        stack.title,
+        "the loaded modules must be the installed ones",
+        "The initramfs may hold the old mlx5_core. Run `update-initramfs -u` and read `journalctl -b -u openibd`.",
+    )
