@@ -1,3 +1,155 @@
+"""`rackwright lab`."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
 import typer
 
-app = typer.Typer()
+from rackwright.cli.cluster import Spec
+from rackwright.errors import BadInput, Exit, RackwrightError
+
+app = typer.Typer(
+    help="Rehearse on simulated servers. RACKWRIGHT_LAB names the lab, if you run several.",
+    no_args_is_help=True,
+)
+Host = Annotated[str, typer.Argument(help="A host of the lab's spec.", show_default=False)]
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    with console.status("") as status:
+        yield status.update if console.is_terminal else lambda message: print(message, file=sys.stderr)
+
+
+@app.command()
+def prepare() -> None:
+    """Install the programs that the lab needs, and build its image. `up` does the same when it has to."""
+    from rackwright.lab import start
+    from rackwright.lab.requirements import require_host
+
+    require_host()
+    with _progress() as progress:
+        start.prepare(progress)
+
+
+@app.command()
+def up(
+    spec: Spec, replace: Annotated[bool, typer.Option("--replace", help="End a running lab first.")] = False
+) -> None:
+    """Boot bare nodes for a spec. The last line printed is the path of the lab's spec."""
+    from rackwright.lab import control, start
+    from rackwright.lab.model import MODEL
+    from rackwright.lab.place import Lab
+    from rackwright.lab.requirements import require_host
+    from rackwright.plan.cluster import load_cluster
+
+    cluster, lab = load_cluster(spec), Lab.chosen()
+    require_host()
+    if replace:
+        control.down(lab)
+    with _progress() as progress:
+        start.up(lab, cluster, progress)
+    systems = " and ".join(sorted({node["os"] for node in control.nodes(lab)}))
+    print(
+        f"{len(cluster.nodes)} bare nodes are up as {systems}. GPUs, NICs and NVIDIA's software are simulated.",
+        file=sys.stderr,
+    )
+    if cluster.spec.serving:
+        print(f"Whatever model the spec names, the text comes from {MODEL} on the CPU.", file=sys.stderr)
+    print(f"Next: rackwright apply {lab.spec}", file=sys.stderr)
+    print(lab.spec)
+
+
+@app.command()
+def down() -> None:
+    """End the lab and remove all that it made. Its cache stays."""
+    from rackwright.lab import control
+    from rackwright.lab.place import Lab
+
+    print("The lab is down." if control.down(Lab.chosen()) else "No lab was running.")
+
+
+@app.command()
+def status() -> None:
+    """Show the nodes. Exits with 1 when no lab is running."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from rich.console import Console
+    from rich.table import Table
+
+    from rackwright.lab import control
+    from rackwright.lab.place import Lab
+
+    lab = Lab.chosen()
+    if not lab.is_running():
+        print("No lab is running.")
+        raise typer.Exit(Exit.FINDINGS)
+    nodes, table = control.nodes(lab), Table("host", "state", "system", "GPUs (simulated)", "SSH", box=None)
+    with ThreadPoolExecutor(8) as pool:
+        for node, state in zip(nodes, pool.map(lambda node: control.state_of(lab, node), nodes), strict=True):
+            table.add_row(node["host"], state, node["os"], node["gpu"]["name"], f"127.0.0.1:{node['port']}")
+    Console(width=None if sys.stdout.isatty() else 160).print(table)
+    print(f"Spec: {lab.spec}")
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def ssh(
+    host: Host, command: Annotated[list[str] | None, typer.Argument(help="After --, as for ssh.")] = None
+) -> None:
+    """Log in to a node, or run a command there."""
+    from rackwright.lab import control
+    from rackwright.lab.place import Lab
+
+    lab = Lab.chosen()
+    os.execvp("ssh", [*control.ssh_command(lab, control.find(lab, host)), "--", *(command or [])])
+
+
+@app.command()
+def reboot(
+    host: Host, power_cycle: Annotated[bool, typer.Option("--power-cycle", help="Start from cold.")] = False
+) -> None:
+    """Reboot a node, or turn it on, and wait until its services are up."""
+    from rackwright.lab import control
+    from rackwright.lab.place import Lab
+
+    lab = Lab.chosen()
+    node = control.find(lab, host)
+    with _progress() as progress:
+        progress(f"Rebooting {node['host']}")
+        control.reboot(lab, node, power_cycle)
+    print(f"{node['host']} is back.")
+
+
+@app.command()
+def fault(
+    host: Host, name: Annotated[str, typer.Argument(help="One of `lab faults`.", show_default=False)]
+) -> None:
+    """Break something on a node."""
+    from rackwright.lab import control
+    from rackwright.lab.place import Lab
+    from rackwright.lab.sim.faults import FAULTS
+    from rackwright.spec.problems import choices
+
+    if name not in FAULTS:
+        raise BadInput(f"There is no fault {name!r}. {choices(name, FAULTS)}")
+    lab = Lab.chosen()
+    node = control.find(lab, host)
+    done = control.as_root(lab, node, f"/opt/hardware/run fault {name}")
+    if done.returncode:
+        raise RackwrightError(f"{node['host']}: {(done.stdout + done.stderr).strip()}")
+    print(f"{node['host']}: {FAULTS[name][0]}")
+
+
+@app.command()
+def faults() -> None:
+    """List the faults."""
+    from rackwright.lab.sim.faults import FAULTS
+
+    for name, (description, _) in FAULTS.items():
+        print(f"{name:28}{description}")

@@ -79,7 +79,7 @@ def _rehearse_install(node: Node, work: str) -> None:
     requests = " ".join(quote(resource.request) for resource in declared if isinstance(resource, Package))
     script = [_write(pin.path.replace(apt.PINS_DIR, f"{work}/preferences"), pin.content) for pin in pins]
     script.append(
-        f"LC_ALL=C apt-get -c {work}/apt.conf -qq -s install --no-install-recommends --allow-downgrades {requests}"
+        f"LC_ALL=C apt-get -c {work}/apt.conf -q -s install --no-install-recommends --allow-downgrades {requests}"
     )
     output = node.shell.run("\n".join(script), 300)
     if not output.ok:

@@ -1,0 +1,1 @@
+"""A cluster to rehearse on: real systemd, sshd and apt in containers, with simulated hardware."""

@@ -1,0 +1,124 @@
+"""From a user's spec to the lab's physical description, and to the copy of the spec that reaches it."""
+
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import Any
+
+from rackwright import catalog
+from rackwright.hardware.profile import CPUS_PER_SOCKET, typical_tree
+from rackwright.lab.place import GATEWAY, MIRROR, Lab
+from rackwright.plan.addresses import gateway, rail_network
+from rackwright.plan.cluster import Cluster
+from rackwright.plan.nodes import NodePlan
+
+MAX_NODES = 250
+_WAY_IN = ("address", "port", "key", "jump", "known_hosts", "config")
+
+
+def physical_profile(node: NodePlan, index: int) -> dict[str, Any]:
+    """All that the simulator is told of a node. Every other one has its devices at other PCI addresses."""
+    devices: list[dict[str, Any]] = []
+    for device in typical_tree(node.server, node.nic, node.rail_count, first_bus=0x10 + index % 2 * 0x37):
+        identity = {"vendor": device.vendor, "device": device.device_id, "class": device.device_class}
+        devices.append(
+            {"address": device.address, **identity, "bridges": device.bridges, "socket": device.numa_node}
+        )
+    ports = [device for device in devices if device["class"] == "0200"]
+    for port in ports:
+        # The typical tree's rails are its only single-port cards.
+        single = node.has_rdma and sum(other["address"][:-1] == port["address"][:-1] for other in ports) == 1
+        port |= {"cable": "fabric", "gbps": node.rail_gbps} if single else {"cable": "storage", "gbps": 100}
+    ports[0] |= {"cable": "management", "gbps": 100 if node.has_rdma else node.rail_gbps or 10}
+    gpu = node.gpu.model_dump(include={"memory_mib", "compute_capability", "nvlinks", "nvlink_gb_per_s"})
+    return {
+        "index": index,
+        "host": node.name,
+        "os": node.settings.os or catalog.DEFAULT_SYSTEM,
+        "user": node.settings.ssh.user or "admin",
+        "address": f"{IPv4Address(GATEWAY) + 1 + index}/24",
+        "mirror": MIRROR,
+        "fabric": {"layer": "InfiniBand" if node.fabric.kind == "infiniband" else "Ethernet"},
+        "sockets": [
+            list(range(socket * CPUS_PER_SOCKET, (socket + 1) * CPUS_PER_SOCKET)) for socket in range(2)
+        ],
+        "gpu": {"name": node.gpu.title, **gpu},
+        "pci": devices,
+    }
+
+
+def rail_gateways(cluster: Cluster) -> list[str]:
+    rails = cluster.lock.rails
+    if not rails or cluster.spec.fabric.cross_rail != "routed":
+        return []
+    count = max(node.rail_count for node in cluster.nodes.values())
+    return [f"{gateway(rail_network(rails, rail))}/{rails.prefix}" for rail in range(count)]
+
+
+def hub_models(cluster: Cluster) -> dict[str, dict[str, Any]]:
+    models = {}
+    for entry in cluster.spec.serving:
+        row = catalog.MODELS.get(entry.model)
+        heads = (
+            {"num_attention_heads": row.attention_heads, "num_key_value_heads": row.kv_heads} if row else {}
+        )
+        if not row and entry.tp:
+            heads = {"num_attention_heads": entry.tp, "num_key_value_heads": entry.tp}
+        models[entry.model] = {"config": heads, "gated": bool(row and row.gated)}
+    return models
+
+
+def named_versions(cluster: Cluster) -> dict[str, list[str]]:
+    """The releases that the spec names, which the lab's mirror must hold."""
+    named = [(entry.runtime, entry.version) for entry in cluster.spec.serving]
+    for node in cluster.nodes.values():
+        named += [
+            ("driver", node.settings.driver.version),
+            (node.settings.ofed.kind, node.settings.ofed.version),
+        ]
+    return {kind: sorted({v for k, v in named if k == kind and v}) for kind, version in named if version}
+
+
+def lab_spec(cluster: Cluster, lab: Lab, ports: dict[str, int]) -> dict[str, Any]:
+    """The same spec, but for values that any user may set: addresses, keys, mirrors and time servers."""
+    spec = cluster.spec.model_dump(mode="json", exclude_unset=True)
+    overrides = spec.setdefault("overrides", {})
+    for section in [spec, *spec["nodes"], *overrides.values()]:
+        for key in _WAY_IN:
+            section.get("ssh", {}).pop(key, None)
+        section.get("ofed", {}).pop("distro", None)
+        if pci := section.get("nics", {}).pop("pci", None):
+            section["nics"]["count"] = len(pci)
+    _anchor_secret_files(spec, cluster)
+    way_in = {
+        "key": str(lab.site / "key"),
+        "known_hosts": str(lab.site / "known_hosts"),
+        "config": "/dev/null",
+    }
+    spec["ssh"] = {"user": "admin", **spec.get("ssh", {}), **way_in}
+    for host, port in ports.items():
+        overrides.setdefault(host, {}).setdefault("ssh", {}).update(address="127.0.0.1", port=port)
+    spec["time"] = {"servers": [GATEWAY]}
+    spec["mirrors"] = {
+        **{name: f"{MIRROR}/{name}" for name in ("cuda", "doca", "pypi", "flashinfer")},
+        "mlnx_ofed": {"url": f"{MIRROR}/mlnx_ofed", "key": str(lab.site / "archive-key.asc")},
+        "huggingface": f"{MIRROR}/hub",
+    }
+    return spec
+
+
+def _anchor_secret_files(value: Any, cluster: Cluster) -> None:
+    """The copy lives in another folder, where a relative path would name something else."""
+    if isinstance(value, dict) and value.keys() == {"file"}:
+        value["file"] = str(cluster.file(value["file"]))
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _anchor_secret_files(inner, cluster)
+
+
+def own_cgroups(name: str) -> list[str]:
+    """New cgroups under this process's own, in the hierarchies that systemd uses and no others."""
+    root = Path("/sys/fs/cgroup")
+    unified = root if (root / "cgroup.controllers").exists() else root / "unified"
+    mounts = {"name=systemd": root / "systemd", "": unified}
+    lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    parents = [mounts[kind] / path.lstrip("/") for _, kind, path in lines if kind in mounts]
+    return [str(parent / f"rackwright-lab-{name}") for parent in parents if parent.is_dir()]

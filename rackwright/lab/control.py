@@ -1,0 +1,135 @@
+"""Working with a lab that is running."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from rackwright.errors import BadInput, RackwrightError
+from rackwright.lab.place import Lab
+from rackwright.spec.problems import choices
+
+Node = dict[str, Any]
+
+_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+# A real server has long found its time source by the time that anyone looks.
+_SETTLED = (
+    "systemctl is-system-running --wait >/dev/null; "
+    f"! systemctl -q is-active chrony || chronyc waitsync 100 0 0 0.2 >/dev/null; {_BOOT_ID}"
+)
+
+
+def nodes(lab: Lab) -> list[Node]:
+    if not lab.is_running():
+        raise BadInput("No lab is running. Start one with `rackwright lab up SPEC`.")
+    return list(lab.blueprint()["nodes"])
+
+
+def find(lab: Lab, host: str) -> Node:
+    """By its full name, or by the part before the first dot."""
+    named = {node["host"]: node for node in nodes(lab)}
+    short = [node for name, node in named.items() if name.partition(".")[0] == host]
+    if host not in named and len(short) != 1:
+        raise BadInput(f"The lab has no host {host!r}. {choices(host, named)}")
+    return named.get(host) or short[0]
+
+
+def ssh_command(lab: Lab, node: Node, user: str | None = None) -> list[str]:
+    options = {
+        "UserKnownHostsFile": lab.site / "known_hosts",
+        "StrictHostKeyChecking": "yes",
+        "BatchMode": "yes",
+    }
+    return [
+        *(
+            "ssh",
+            "-F",
+            os.devnull,
+            "-i",
+            str(lab.site / "key"),
+            "-oIdentitiesOnly=yes",
+            "-oConnectTimeout=10",
+        ),
+        *(f"-o{name}={value}" for name, value in options.items()),
+        *("-p", str(node["port"]), "-l", user or node["user"], "127.0.0.1"),
+    ]
+
+
+def as_root(lab: Lab, node: Node, command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [*ssh_command(lab, node, "root"), command], input="", capture_output=True, text=True
+    )
+
+
+def await_nodes(lab: Lab, awaited: Sequence[Node], old_boot_id: str = "") -> None:
+    deadline = time.monotonic() + 120 + 3 * len(awaited)
+
+    def wait(node: Node) -> None:
+        while time.monotonic() < deadline and lab.is_running() and not _has_failed(lab, node):
+            answer = as_root(lab, node, _BOOT_ID)
+            if (
+                answer.returncode == 0
+                and answer.stdout != old_boot_id
+                and as_root(lab, node, _SETTLED).returncode == 0
+            ):
+                return
+            time.sleep(0.2)
+        raise RackwrightError(f"{node['host']} did not boot. The lab's logs end with:\n{_logs(lab, node)}")
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(wait, awaited))
+
+
+def _has_failed(lab: Lab, node: Node) -> bool:
+    with suppress(OSError):
+        crashed = (lab.node_folder(node["index"]) / "upper/var/log/hardware.log").stat().st_size > 0
+        return crashed or (lab.node_folder(node["index"]) / "off").exists()
+    with suppress(OSError):
+        return (lab.node_folder(node["index"]) / "off").exists() or "RackwrightError" in lab.log.read_text()
+    return False
+
+
+def _logs(lab: Lab, node: Node) -> str:
+    folder, lines = lab.node_folder(node["index"]), []
+    for path in (lab.log, folder / "console.log", folder / "upper/var/log/hardware.log"):
+        with suppress(OSError):
+            lines += path.read_text(errors="replace").splitlines()[-25:]
+    return "\n".join(lines)
+
+
+def state_of(lab: Lab, node: Node) -> str:
+    return as_root(lab, node, "systemctl is-system-running").stdout.strip() or "off"
+
+
+def reboot(lab: Lab, node: Node, power_cycle: bool) -> None:
+    boot_id = as_root(lab, node, _BOOT_ID).stdout
+    if boot_id:
+        as_root(lab, node, f"{'/opt/hardware/run cut-power; ' * power_cycle}systemctl reboot")
+    elif os.geteuid():
+        raise BadInput(f"{node['host']} is off, and turning it on needs root. Run this again with `sudo -E`.")
+    else:
+        switch = lab.node_folder(node["index"]) / "off"
+        # It may still be on its way down.
+        for _ in range(100):
+            if switch.exists():
+                break
+            time.sleep(0.1)
+        switch.unlink(missing_ok=True)
+    await_nodes(lab, [node], boot_id)
+
+
+def down(lab: Lab) -> bool:
+    """Whether there was a lab to end."""
+    was_running = lab.is_running()
+    if lab.folder.exists() and os.geteuid():
+        raise BadInput("Ending a lab needs root. Run this again with `sudo -E`.")
+    if was_running:
+        os.kill(int(lab.heartbeat.read_text()), signal.SIGTERM)
+        while lab.is_running():
+            time.sleep(0.05)
+    lab.sweep()
+    return was_running

@@ -1,0 +1,106 @@
+"""The root file system of a node: Debian 12 as an installer leaves it, with nothing of NVIDIA's."""
+
+import os
+import re
+from pathlib import Path
+
+from rackwright.lab.place import CACHE, building, digest, run, write_files
+from rackwright.lab.sim.packages import tool
+
+ARCHIVE_VARIABLE = "RACKWRIGHT_LAB_DEBIAN"
+_INSTALLED = (
+    "systemd systemd-sysv dbus openssh-server sudo iproute2 python3 kmod procps ca-certificates irqbalance"
+)
+# The real packages that the lab's archive offers. dkms comes without its compiler.
+_OFFERED = "chrony curl pciutils iputils-ping numactl python3-venv infiniband-diags ibverbs-utils opensm patch lsb-release"
+_NEED_A_REAL_FABRIC = ("sminfo", "opensm")
+_UNWANTED_UNITS = [
+    "apt-daily.timer",
+    "apt-daily-upgrade.timer",
+    "console-getty.service",
+    "systemd-logind.service",
+]
+
+_FILES = {
+    "/opt/hardware/run": "#!/bin/sh\nPYTHONPATH=/opt/hardware exec /usr/bin/python3 -PSs "
+    '-X pycache_prefix=/var/cache/hardware -m sim "$@"\n',
+    "/usr/bin/uname": "#!/bin/sh\nread -r release </run/hardware/release\n"
+    '[ "$*" != -r ] || exec echo "$release"\n'
+    '/usr/lib/hardware/uname "$@" | sed "s/$(/usr/lib/hardware/uname -r)/$release/"\n',
+    "/usr/bin/df": tool("df"),
+    **{f"/usr/sbin/{name}": tool(name) for name in ("modprobe", "dcb", "update-grub", "update-initramfs")},
+    "/usr/local/bin/lab-collective": tool("collective"),
+    "/usr/lib/hardware/stand-in": "#!/bin/sh\n"
+    f"for name in {' '.join(_NEED_A_REAL_FABRIC)}; do\n"
+    "  rm -f /usr/sbin/$name\n"
+    "  [ ! -e /usr/lib/hardware/$name ] || ln -s /usr/lib/hardware/$name.stand-in /usr/sbin/$name\n"
+    "done\n",
+    **{f"/usr/lib/hardware/{name}.stand-in": tool(name) for name in _NEED_A_REAL_FABRIC},
+    "/etc/apt/apt.conf.d/90hardware": 'DPkg::Post-Invoke { "/usr/lib/hardware/stand-in"; };\n',
+    "/etc/default/grub": 'GRUB_CMDLINE_LINUX=""\n',
+    "/etc/ssh/sshd_config.d/lab.conf": "AuthorizedKeysFile /etc/ssh/lab_authorized_keys\n"
+    "HostKey /etc/hardware/host_key\nPasswordAuthentication no\n",
+    "/usr/lib/systemd/system/hardware.service": "[Unit]\nDescription=Simulated hardware\nDefaultDependencies=no\n"
+    "Before=sysinit.target systemd-sysctl.service\n"
+    "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/opt/hardware/run boot\n"
+    "StandardOutput=append:/var/log/hardware.log\n",
+    "/usr/lib/systemd/system/hardware-watch.service": "[Unit]\nDescription=Simulated kernel\nDefaultDependencies=no\n"
+    "After=hardware.service\nBefore=sysinit.target\n[Service]\nExecStart=/opt/hardware/run watch\nRestart=always\n",
+    "/usr/lib/systemd/system/sysinit.target.d/hardware.conf": "[Unit]\nWants=hardware.service hardware-watch.service\n",
+    # Nodes share the host's clock, so chrony only tracks the time (-x).
+    "/usr/lib/systemd/system/chrony.service.d/lab.conf": "[Unit]\nConditionCapability=\n"
+    "[Service]\nExecStart=\nExecStart=!/usr/sbin/chronyd -x\n",
+    "/usr/lib/systemd/system/irqbalance.service.d/lab.conf": "[Unit]\nConditionVirtualization=\n",
+}
+
+
+def build_image() -> Path:
+    """A folder with `root`, the file system, and `debs`, the real packages on offer."""
+    target = CACHE / f"image-{digest([Path(__file__)])}"
+    with building(target) as folder:
+        if folder:
+            (folder / "debs" / "partial").mkdir(parents=True)
+            apt = f'APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get -y -o Dir::Cache::Archives={folder}/debs'
+            run(
+                "mmdebstrap",
+                "--mode=root",
+                "--variant=minbase",
+                "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg",
+                f"--include={_INSTALLED}",
+                "--dpkgopt=force-unsafe-io",
+                "--dpkgopt=path-exclude=/usr/share/doc/*",
+                "--dpkgopt=path-exclude=/usr/share/locale/*",
+                f"--customize-hook={apt} install --download-only {_OFFERED}",
+                f"--customize-hook=cd {folder}/debs && {apt} download dkms",
+                "bookworm",
+                folder / "root",
+                os.environ.get(ARCHIVE_VARIABLE, "http://deb.debian.org/debian"),
+            )
+            _add_hardware(folder / "root")
+    return target
+
+
+def _add_hardware(root: Path) -> None:
+    (root / "usr/lib/hardware").mkdir()
+    for name in ("uname", "df"):
+        (root / "usr/bin" / name).rename(root / "usr/lib/hardware" / name)
+    for name in _NEED_A_REAL_FABRIC:
+        run(
+            "chroot",
+            root,
+            "dpkg-divert",
+            "--no-rename",
+            "--divert",
+            f"/usr/lib/hardware/{name}",
+            f"/usr/sbin/{name}",
+        )
+    write_files(root, _FILES)
+    for unit in _UNWANTED_UNITS:
+        (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
+    # A container can't raise its memory lock limit, and pam_limits would then refuse every login.
+    for path in (root / "etc/pam.d").iterdir():
+        path.write_text(re.sub(r"(?m)^.*pam_limits.*\n", "", path.read_text()))
+    for name in ("etc/resolv.conf", "etc/hostname", "etc/machine-id"):
+        (root / name).write_text("")
+    for key in (root / "etc/ssh").glob("ssh_host_*"):
+        key.unlink()

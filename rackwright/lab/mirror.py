@@ -1,0 +1,196 @@
+"""The lab's mirror on disk: signed apt repositories laid out as the vendors' are, and a Python index."""
+
+import os
+import shutil
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from rackwright.lab.place import CACHE, GATEWAY, building, digest, run, write_files
+from rackwright.lab.sim import packages
+from rackwright.lab.sim.systems import SYSTEMS
+
+_RUNTIMES = {"vllm": {"0.35.0"}, "sglang": {"0.5.23", "1.0.1"}}
+_SIM = Path(packages.__file__).parent
+
+
+def download_wheels() -> Path:
+    """The real uv and the real Hugging Face client, for the nodes' Python."""
+    target = CACHE / "wheels-1"
+    with building(target) as folder:
+        if folder:
+            platforms = [f"--platform=manylinux{tag}_x86_64" for tag in ("_2_28", "_2_17", "2014")]
+            options = [
+                "--quiet",
+                "--only-binary=:all:",
+                "--python-version=3.11",
+                *platforms,
+                f"--dest={folder}",
+            ]
+            run(sys.executable, "-m", "pip", "download", *options, "uv", "huggingface_hub>=2")
+    return target
+
+
+def build_mirror(image: Path, wheels: Path, versions: dict[str, list[str]]) -> Path:
+    """`versions` adds releases that a spec names, under driver, doca-ofed, mlnx-ofed, vllm or sglang."""
+    target = (
+        CACHE
+        / f"mirror-{digest([Path(__file__), _SIM / 'packages.py', _SIM / 'systems.py'], image, versions)}"
+    )
+    with building(target) as folder:
+        if folder:
+            _make_certificates(folder)
+            _build_index(folder / "www", wheels, versions)
+            with tempfile.TemporaryDirectory() as keys:
+                try:
+                    _build_repositories(
+                        folder / "www", image, versions, ["gpg", "--batch", "--homedir", keys]
+                    )
+                finally:
+                    run("gpgconf", "--homedir", keys, "--kill", "gpg-agent")
+    return target
+
+
+def _make_certificates(folder: Path) -> None:
+    """An authority that only lab nodes trust. Its key is thrown away."""
+    new = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+        "-nodes",
+        "-days",
+        "3650",
+    ]
+    run(
+        *new,
+        "-subj",
+        "/CN=Lab authority",
+        "-addext",
+        "keyUsage=keyCertSign",
+        "-keyout",
+        "ca.key",
+        "-out",
+        "ca.crt",
+        cwd=folder,
+    )
+    leaf = ["-addext", f"subjectAltName=IP:{GATEWAY}", "-addext", "basicConstraints=CA:FALSE"]
+    run(
+        *new,
+        "-subj",
+        f"/CN={GATEWAY}",
+        *leaf,
+        "-CA",
+        "ca.crt",
+        "-CAkey",
+        "ca.key",
+        "-keyout",
+        "tls.key",
+        "-out",
+        "tls.crt",
+        cwd=folder,
+    )
+    (folder / "ca.key").unlink()
+
+
+def _build_repositories(www: Path, image: Path, versions: dict[str, list[str]], gpg: list[str]) -> None:
+    run(*gpg, "--passphrase", "", "--quick-generate-key", "Lab archive", "ed25519", "sign", "never")
+    key = run(*gpg, "--armor", "--export")
+    write_files(www, {"key.asc": key})
+    (www / "doca/public_keys").mkdir(parents=True)
+    run(*gpg, "--output", www / "doca/public_keys/nvidia-doca-debian-gpg-public-key.gpg", "--export")
+
+    def flat(path: str, stand_ins: Iterable[packages.StandIn]) -> None:
+        _build_debs(www / path, stand_ins)
+        (www / path / "Packages").write_text(run("apt-ftparchive", "packages", ".", cwd=www / path))
+        _sign(www / path, gpg)
+
+    _build_debs(www / "os/pool", packages.distribution_packages())
+    for deb in (image / "debs").glob("*.deb"):
+        os.link(deb, www / "os/pool" / deb.name.replace("%3a", "."))
+    index = run("apt-ftparchive", "packages", "pool", cwd=www / "os")
+    for system in SYSTEMS.values():
+        for suite in (system.codename, f"{system.codename}-updates"):
+            lists = {
+                f"{c}/binary-amd64/Packages": index if (c, suite) == ("main", system.codename) else ""
+                for c in system.components
+            }
+            write_files(www / "os/dists" / suite, lists)
+            _sign(
+                www / "os/dists" / suite,
+                gpg,
+                Suite=suite,
+                Components=" ".join(system.components),
+                Architectures="amd64",
+            )
+        flat(f"cuda/{system.cuda_folder}/x86_64", packages.cuda_packages(system, versions.get("driver", [])))
+        write_files(www, {f"cuda/{system.cuda_folder}/x86_64/3bf863cc.pub": key})
+        for release in {*packages.DOCA_RELEASES, *versions.get("doca-ofed", [])}:
+            flat(f"doca/{release}/{system.doca_folder}/x86_64", packages.doca_packages(release))
+        for release in {*packages.MLNX_OFED_RELEASES, *versions.get("mlnx-ofed", [])}:
+            flat(
+                f"mlnx_ofed/{release}/{system.mlnx_ofed_folder}/x86_64", packages.mlnx_ofed_packages(release)
+            )
+
+
+def _sign(folder: Path, gpg: list[str], **fields: str) -> None:
+    options = [f"-oAPT::FTPArchive::Release::{name}={value}" for name, value in fields.items()]
+    release = run("apt-ftparchive", *options, "release", ".", cwd=folder)
+    (folder / "InRelease").write_text(run(*gpg, "--clearsign", stdin=release))
+
+
+def _build_debs(folder: Path, stand_ins: Iterable[packages.StandIn]) -> None:
+    folder.mkdir(parents=True)
+    for package in stand_ins:
+        fields = {
+            "Package": package.name,
+            "Version": package.version,
+            "Architecture": "amd64",
+            "Maintainer": "Rackwright lab",
+            "Depends": package.depends,
+            **dict.fromkeys(["Provides", "Conflicts", "Replaces"], package.provides),
+            "Description": "A stand-in for the Rackwright lab",
+        }
+        control = "".join(f"{name}: {value}\n" for name, value in fields.items() if value)
+        scripts = {f"DEBIAN/{name}": f"#!/bin/sh\nset -e\n{body}\n" for name, body in package.scripts.items()}
+        root = folder / "root"
+        write_files(root, {"DEBIAN/control": control, **scripts, **package.files})
+        run("dpkg-deb", "-Znone", "--root-owner-group", "--build", root, folder)
+        shutil.rmtree(root)
+
+
+def _build_index(www: Path, wheels: Path, versions: dict[str, list[str]]) -> None:
+    def project(name: str) -> Path:
+        folder = www / "pypi" / name.lower().replace("_", "-")
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    for wheel in wheels.glob("*.whl"):
+        os.link(wheel, project(wheel.name.partition("-")[0]) / wheel.name)
+    for runtime, known in _RUNTIMES.items():
+        for version in {*known, *versions.get(runtime, [])}:
+            _build_wheel(project(runtime), runtime, version)
+    (www / "flashinfer/cu130").mkdir(parents=True)
+
+
+def _build_wheel(folder: Path, name: str, version: str) -> None:
+    def launcher(tool: str) -> str:
+        return f"import os, sys\ndef main():\n    os.execv('/opt/hardware/run', ['run', '{tool}', *sys.argv[1:]])\n"
+
+    info = f"{name}-{version}.dist-info"
+    files = {
+        f"{name}/__init__.py": launcher(name),
+        "flashinfer/__main__.py": launcher("flashinfer") + "main()\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Dist: huggingface_hub\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+    }
+    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        for path, content in files.items():
+            wheel.writestr(path, content)

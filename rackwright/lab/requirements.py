@@ -1,0 +1,61 @@
+"""What the lab needs of the machine that it runs on."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from rackwright.errors import BadInput
+
+_ELSEWHERE = "Run it in a Debian or Ubuntu virtual machine on x86-64. `validate` and `render` work anywhere."
+_PACKAGES = {
+    "systemd-nspawn": "systemd-container",
+    "mmdebstrap": "mmdebstrap",
+    "ip": "iproute2",
+    "ssh": "openssh-client",
+    "gpg": "gnupg",
+    "gpg-agent": "gnupg",
+    "apt-ftparchive": "apt-utils",
+    "openssl": "openssl",
+    "setpriv": "util-linux",
+    "/usr/share/keyrings/debian-archive-keyring.gpg": "debian-archive-keyring",
+}
+
+
+def why_not_here() -> str | None:
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        return f"The lab needs Linux on x86-64, and this is {platform.system()} on {platform.machine()}. {_ELSEWHERE}"
+    if os.geteuid() != 0:
+        return "The lab needs root, for its namespaces and containers. Run this again with `sudo -E`."
+    if subprocess.run(
+        ["unshare", "--pid", "--fork", "--mount", "--net", "true"], capture_output=True
+    ).returncode:
+        return f"The lab needs to create namespaces, and this machine refuses, as most containers do. {_ELSEWHERE}"
+    return None
+
+
+def missing_packages() -> list[str]:
+    return sorted(
+        {name for need, name in _PACKAGES.items() if not (shutil.which(need) or Path("/", need).is_file())}
+    )
+
+
+def require_host() -> None:
+    """Installs the programs that are missing."""
+    if reason := why_not_here():
+        raise BadInput(reason)
+    missing = missing_packages()
+    if not missing:
+        return
+    command = ["apt-get", "install", "-y", "-qq", "--no-install-recommends", *missing]
+    if not shutil.which("apt-get"):
+        raise BadInput(f"The lab needs Debian's packages {', '.join(missing)}. {_ELSEWHERE}")
+    print(f"Installing {', '.join(missing)}", file=sys.stderr)
+    # An unrelated broken repository fails the update, and need not stop the install.
+    subprocess.run(["apt-get", "update", "-qq"], stdout=sys.stderr)
+    if subprocess.run(
+        command, stdout=sys.stderr, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+    ).returncode:
+        raise BadInput(f"`{' '.join(command)}` failed. Mend apt, and run this again.")

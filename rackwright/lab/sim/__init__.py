@@ -1,0 +1,5 @@
+"""The simulated hardware, and stand-ins for the vendors' software.
+
+This package runs on lab nodes with the standard library alone. It imports nothing else of Rackwright,
+so that the two can't share a mistake. A node mounts it at /opt/hardware/sim.
+"""

@@ -1,0 +1,45 @@
+"""`sim TOOL ARGUMENT...`. Stand-in packages install one-line scripts that call this."""
+
+import sys
+from importlib import import_module
+
+from .machine import Refusal
+
+TOOLS = {
+    "boot": "boot.boot",
+    "watch": "watch.watch",
+    "modprobe": "kernel.modprobe",
+    "make-modules": "kernel.make_modules",
+    "update-grub": "kernel.update_grub",
+    "update-initramfs": "kernel.update_initramfs",
+    "df": "kernel.df",
+    "nvidia-smi": "smi.nvidia_smi",
+    "nvidia-persistenced": "nvidia.persistenced",
+    "nv-fabricmanager": "nvidia.fabric_manager",
+    "collective": "nvidia.collective",
+    "mlxconfig": "mellanox.mlxconfig",
+    "mstconfig": "mellanox.mlxconfig",
+    "mlnx_qos": "mellanox.mlnx_qos",
+    "dcb": "mellanox.dcb",
+    "unload-nics": "mellanox.unload",
+    "opensm": "subnet.opensm",
+    "sminfo": "subnet.sminfo",
+    "vllm": "runtime.vllm",
+    "sglang": "runtime.sglang",
+    "flashinfer": "runtime.flashinfer",
+    "fault": "faults.inject",
+    "cut-power": "faults.cut_power",
+}
+
+
+def main(tool: str, arguments: list[str]) -> None:
+    module, _, function = TOOLS[tool].partition(".")
+    try:
+        getattr(import_module(f".{module}", __package__), function)(arguments)
+    except Refusal as refusal:
+        print(refusal, file=sys.stdout if refusal.on_stdout else sys.stderr)
+        sys.exit(refusal.status)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2:])

@@ -1,0 +1,116 @@
+"""What firmware and the kernel do before the first service starts."""
+
+import random
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from . import kernel, sysfs
+from .installer import install_system
+from .machine import RUN, Device, Machine, Refusal, changing, note_event, write
+from .mellanox import DEFAULT_QOS, has_link_type_setting
+
+_MOUNTS = {
+    **{f"/sys/{name}": sysfs.SYS / name for name in ("devices", "bus", "class", "module")},
+    **{f"/proc/{name}": sysfs.PROC / name for name in ("irq", "interrupts", "cpuinfo", "cmdline")},
+    "/proc/sys/kernel/numa_balancing": sysfs.PROC / "numa_balancing",
+}
+
+
+def boot(arguments: list[str]) -> None:
+    with changing() as machine:
+        if not machine.kept:
+            machine.kept = {"boots": 0, "faults": [], "firmware": _factory_firmware(machine)}
+            install_system(machine)
+        machine.kept["boots"] += 1
+        _load_firmware(machine)
+        entry = next(
+            line for line in Path("/boot/grub/grub.cfg").read_text().splitlines() if "vmlinuz" in line
+        )
+        _, image, *kernel_arguments = entry.split()
+        machine.live = {
+            "kernel": image.partition("vmlinuz-")[2],
+            "modules": {},
+            "ports": _name_ports(machine),
+        }
+        write(RUN / "release", machine.live["kernel"])
+        sysfs.fill(sysfs.PROC, {"cmdline": " ".join([f"BOOT_IMAGE={image}", *kernel_arguments])})
+        sysfs.build_cpus(machine)
+        sysfs.build_pci(machine)
+        _load_modules(machine)
+        sysfs.scatter_interrupts(machine)
+        sysfs.build_interfaces(machine)
+        _bring_up_network(machine)
+        _mount()
+    note_event("boot")
+
+
+def _factory_firmware(machine: Machine) -> dict[str, dict[str, str]]:
+    """Every card that can be set arrives in the mode that the fabric doesn't use."""
+    wrong = "Ethernet" if machine.profile["fabric"]["layer"] == "InfiniBand" else "InfiniBand"
+    return {
+        port["address"]: {"current": wrong, "next": wrong}
+        for port in machine.hcas
+        if has_link_type_setting(port)
+    }
+
+
+def _load_firmware(machine: Machine) -> None:
+    if machine.kept.pop("cold", False) or not machine.has_fault("firmware-needs-power-cycle"):
+        for setting in machine.kept["firmware"].values():
+            setting["current"] = setting["next"]
+
+
+def _name_ports(machine: Machine) -> dict[str, Device]:
+    # mlx5_N follows probe order, which differs between nodes.
+    numbers = list(range(len(machine.hcas)))
+    random.Random(machine.profile["index"] * 1000 + machine.kept.get("probe_order", 0)).shuffle(numbers)
+    ports = {}
+    for port in machine.ports:
+        layer = machine.kept["firmware"].get(port["address"], {}).get("current", "Ethernet")
+        bus, function = int(port["address"][5:7], 16), port["address"][-1]
+        name = f"ibp{bus}s0" if layer == "InfiniBand" else f"enp{bus}s0f{function}np{function}"
+        rdma = f"mlx5_{numbers[machine.hcas.index(port)]}" if port in machine.hcas else None
+        ports[port["address"]] = {"layer": layer, "interface": name, "rdma": rdma, **DEFAULT_QOS}
+    return ports
+
+
+def _load_modules(machine: Machine) -> None:
+    initramfs = Path(f"/boot/initrd.img-{machine.live['kernel']}").read_text().splitlines()
+    names = [
+        *(["mlx5_ib"] if machine.hcas else []),
+        *([] if "blacklist nouveau" in initramfs else ["nouveau"]),
+        "nvidia",
+    ]
+    for path in sorted(Path("/etc/modules-load.d").glob("*.conf")):
+        names += [
+            line.strip() for line in path.read_text().splitlines() if line.strip() and line[0] not in "#;"
+        ]
+    (sysfs.SYS / "module").mkdir(exist_ok=True)
+    for name in names:
+        with suppress(Refusal):
+            kernel.load(machine, name)
+
+
+def _bring_up_network(machine: Machine) -> None:
+    commands = ["link set lo up"]
+    for index, port in enumerate(machine.ports):
+        name = machine.port_state(port)["interface"]
+        commands.append(f"link set port{index} name {name}")
+        if port["cable"] == "management":
+            commands += [f"address add {machine.profile['address']} dev {name}", f"link set {name} up"]
+    subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+
+def _mount() -> None:
+    # A tmpfs of the node's own, so that nothing here can reach the host's sysfs. Only cgroups carry over.
+    staged = RUN / "new-sys"
+    staged.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", staged], check=True)
+    for name in ("devices", "bus", "class", "module", "fs/cgroup"):
+        (staged / name).mkdir(parents=True)
+    subprocess.run(["mount", "--rbind", "/sys/fs/cgroup", staged / "fs/cgroup"], check=True)
+    subprocess.run(["mount", "--rbind", staged, "/sys"], check=True)
+    for target, source in _MOUNTS.items():
+        if Path(target).exists():
+            subprocess.run(["mount", "--bind", source, target], check=True)

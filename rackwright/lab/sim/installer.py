@@ -1,0 +1,58 @@
+"""What an OS installer leaves behind: identity, kernel, account and package sources. Runs once."""
+
+import subprocess
+from pathlib import Path
+
+from . import kernel
+from .machine import PROFILE, Machine, write
+from .systems import SYSTEMS
+
+_PASSWORD = PROFILE.with_name("password")
+
+
+def install_system(machine: Machine) -> None:
+    profile = machine.profile
+    system = SYSTEMS[profile["os"]]
+    if system.os_release:
+        write(Path("/usr/lib/os-release"), system.os_release)
+    write(
+        Path("/etc/hosts"),
+        f"127.0.0.1 localhost\n127.0.1.1 {profile['host']} {profile['host'].partition('.')[0]}",
+    )
+    keyring = "/etc/hardware/archive-key.asc"
+    write(
+        Path("/etc/apt/sources.list"),
+        f"deb [signed-by={keyring}] {profile['mirror']}/os {system.codename} main",
+    )
+    with Path("/etc/ssl/certs/ca-certificates.crt").open("a") as bundle:
+        bundle.write(Path("/usr/local/share/ca-certificates/lab.crt").read_text())
+    install_kernel(system.kernel)
+    _add_account(profile["user"], profile["public_key"])
+
+
+def install_kernel(release: str) -> None:
+    folder = Path("/lib/modules", release, "kernel")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, depends in kernel.INBOX_MODULES.items():
+        (folder / f"{name}.ko").write_bytes(kernel.module_file(name, release, "inbox", depends=depends))
+    for name in ("modules.order", "modules.builtin", "modules.builtin.modinfo"):
+        (folder.parent / name).touch()
+    subprocess.run(["depmod", release], check=True)
+    Path(f"/boot/vmlinuz-{release}").touch()
+    kernel.update_initramfs(["-u", "-k", release])
+    kernel.update_grub([])
+
+
+def _add_account(user: str, public_key: str) -> None:
+    write(Path("/etc/ssh/lab_authorized_keys"), public_key)
+    if user == "root":
+        return
+    subprocess.run(
+        ["useradd", "--create-home", "--no-user-group", "--badname", "-s", "/bin/bash", "-p", "*", user],
+        check=True,
+    )
+    rule = "ALL" if _PASSWORD.exists() else "NOPASSWD: ALL"
+    write(Path("/etc/sudoers.d/lab"), f'"{user}" ALL=(ALL) {rule}')
+    if _PASSWORD.exists():
+        subprocess.run(["chpasswd"], input=f"{user}:{_PASSWORD.read_text()}", text=True, check=True)
+        _PASSWORD.unlink()

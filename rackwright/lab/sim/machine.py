@@ -1,0 +1,130 @@
+"""A node's physical profile, and the state of its hardware."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+PROFILE = Path("/etc/hardware/profile.json")
+RUN = Path("/run/hardware")
+_LIVE = RUN / "live.json"
+_KEPT = Path("/var/lib/hardware/kept.json")
+
+Device = dict[str, Any]
+
+
+class Refusal(Exception):
+    """A tool fails as the real one does."""
+
+    def __init__(self, message: str, status: int = 1, on_stdout: bool = False) -> None:
+        super().__init__(message)
+        self.status, self.on_stdout = status, on_stdout
+
+
+class Machine:
+    def __init__(self) -> None:
+        self.profile: dict[str, Any] = json.loads(PROFILE.read_text())
+        self.live: dict[str, Any] = _read(_LIVE)
+        """Gone at a reboot."""
+        self.kept: dict[str, Any] = _read(_KEPT)
+        """Firmware, and faults in the hardware."""
+
+    def has_fault(self, name: str) -> bool:
+        return name in self.kept.get("faults", [])
+
+    @property
+    def devices(self) -> list[Device]:
+        devices: list[Device] = self.profile["pci"]
+        lost = [d for d in devices if d["class"] == "0302"][-1:] if self.has_fault("gpu-missing") else []
+        return [device for device in devices if device not in lost]
+
+    @property
+    def gpus(self) -> list[Device]:
+        return [device for device in self.devices if device["class"] == "0302"]
+
+    @property
+    def has_nvswitch(self) -> bool:
+        return any(device["class"] == "0680" for device in self.devices)
+
+    @property
+    def ports(self) -> list[Device]:
+        return [device for device in self.devices if device["class"] == "0200"]
+
+    @property
+    def hcas(self) -> list[Device]:
+        return [port for port in self.ports if port["vendor"] == "15b3"]
+
+    @property
+    def cabled_to_fabric(self) -> list[Device]:
+        return [port for port in self.ports if port["cable"] == "fabric"]
+
+    def module(self, name: str) -> dict[str, str] | None:
+        loaded: dict[str, str] | None = self.live.get("modules", {}).get(name)
+        return loaded
+
+    def port_state(self, port: Device) -> dict[str, Any]:
+        """Its names, link layer and QoS in this boot."""
+        state: dict[str, Any] = self.live["ports"][port["address"]]
+        return state
+
+    def has_link(self, port: Device) -> bool:
+        if port["cable"] != "fabric":
+            return True
+        unplugged = self.has_fault("link-down") and port == self.cabled_to_fabric[-1]
+        return not unplugged and bool(self.port_state(port)["layer"] == self.profile["fabric"]["layer"])
+
+    def guid(self, port: Device) -> int:
+        return 0xA088C20300000000 | int(self.profile["index"] + 1) << 16 | self.ports.index(port)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_text())) if path.exists() else {}
+
+
+def write(path: Path, content: object) -> None:
+    """In one step, because probes read these files at any moment."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staged = path.with_name(f".{path.name}.{os.getpid()}")
+    staged.write_text(f"{content}\n")
+    staged.replace(path)
+
+
+@contextmanager
+def changing() -> Iterator[Machine]:
+    if os.geteuid():
+        raise Refusal("Operation not permitted")
+    os.umask(0o022)
+    RUN.mkdir(exist_ok=True)
+    with (RUN / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        machine = Machine()
+        yield machine
+        write(_LIVE, json.dumps(machine.live))
+        write(_KEPT, json.dumps(machine.kept))
+
+
+def holders(prefix: str) -> dict[int, str]:
+    """The name of each process that has such a file open."""
+    found = {}
+    for descriptor in Path("/proc").glob("[0-9]*/fd/*"):
+        with suppress(OSError):
+            if str(descriptor.readlink()).startswith(prefix):
+                found[int(descriptor.parts[2])] = (descriptor.parents[1] / "comm").read_text().strip()
+    return found
+
+
+def is_running(program: str) -> bool:
+    for name in Path("/proc").glob("[0-9]*/comm"):
+        with suppress(OSError):
+            if name.read_text().strip() == program[:15]:
+                return True
+    return False
+
+
+def note_event(event: str) -> None:
+    """A record of what happened to the hardware, in order, for people and tests to read."""
+    with Path("/var/lib/hardware/events").open("a") as events:
+        events.write(f"{event}\n")

@@ -1,0 +1,137 @@
+"""The driver's daemons, the NVLink fabric's memory of who registered, and what CUDA makes of both."""
+
+import argparse
+import os
+from pathlib import Path
+
+from .machine import RUN, Machine, Refusal, changing, holders, is_running, note_event
+
+DAEMONS = ("nvidia-persistenced", "nv-fabricmanager")
+_LIBRARY = "libnvidia-ml.so."
+
+
+def library_version() -> str | None:
+    found = sorted(Path("/usr/lib/x86_64-linux-gnu").glob(f"{_LIBRARY}*.*"))
+    return found[0].name.removeprefix(_LIBRARY) if found else None
+
+
+def driver_version(machine: Machine) -> str:
+    module = machine.module("nvidia")
+    if module is None:
+        raise Refusal(
+            "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. "
+            "Make sure that the latest NVIDIA driver is installed and running.",
+            9,
+            on_stdout=True,
+        )
+    if module["version"] != library_version():
+        raise Refusal("Failed to initialize NVML: Driver/library version mismatch", 18, on_stdout=True)
+    return module["version"]
+
+
+def jobs() -> dict[int, str]:
+    return {
+        pid: name for pid, name in holders("/dev/nvidia").items() if name not in [d[:15] for d in DAEMONS]
+    }
+
+
+def registers(machine: Machine) -> bool:
+    """Hopper GPUs register with the fabric manager. Ampere's don't."""
+    return machine.has_nvswitch and bool(machine.profile["gpu"]["compute_capability"] >= 9)
+
+
+def open_gpus(count: int) -> None:
+    for index in range(count):
+        os.set_inheritable(os.open(f"/dev/nvidia{index}", os.O_RDWR), True)
+
+
+def become_idle(name: str) -> None:
+    """Carry on as a small process that has this name and holds a GPU open."""
+    program = RUN / "bin" / name
+    program.parent.mkdir(exist_ok=True)
+    if not program.exists():
+        program.symlink_to("/usr/bin/sleep")
+    open_gpus(1)
+    os.execv(program, [name, "infinity"])
+
+
+def _daemonise(name: str) -> None:
+    # The pipe closes at the exec, so the daemon is there by the time that its parent ends.
+    reader, _ = pipe = os.pipe()
+    if os.fork() == 0:
+        become_idle(name)
+    os.close(pipe[1])
+    os.read(reader, 1)
+
+
+def persistenced(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="nvidia-persistenced")
+    parser.add_argument("--persistence-mode", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("-V", "--verbose", action="store_true")
+    parser.add_argument("-u", "--user")
+    asked = parser.parse_args(arguments)
+    with changing() as machine:
+        driver_version(machine)
+        machine.live["persistence"] = asked.persistence_mode
+    _daemonise("nvidia-persistenced")
+
+
+def fabric_manager(arguments: list[str]) -> None:
+    version, *arguments = arguments
+    parser = argparse.ArgumentParser(prog="nv-fabricmanager")
+    parser.add_argument("-v", "--version", action="version", version=f"Fabric Manager version is : {version}")
+    parser.add_argument("-c", "--config")
+    parser.parse_args(arguments)
+    with changing() as machine:
+        loaded = (machine.module("nvidia") or {}).get("version")
+        if loaded is None or not machine.has_nvswitch:
+            raise Refusal(
+                "request to query NVSwitch device information from NVSwitch driver failed: NV_WARN_NOTHING_TO_DO"
+            )
+        if loaded != version:
+            raise Refusal(
+                f"fabric manager NVIDIA GPU driver interface version {version} don't match with driver version {loaded}."
+            )
+        # A new fabric manager doesn't know of registrations that were made with the one before it.
+        machine.live["fabric"] = (
+            "forgotten" if machine.live.get("fabric") and registers(machine) else "trained"
+        )
+    note_event("fabric manager start")
+    _daemonise("nv-fabricmanager")
+
+
+def reset(machine: Machine) -> None:
+    if jobs() or is_running("nv-fabricmanager"):
+        address = machine.gpus[0]["address"].upper()
+        raise Refusal(
+            f"The following GPUs could not be reset:\n  GPU 0000{address}: In use by another client",
+            255,
+            True,
+        )
+    with changing() as changed:
+        changed.live.pop("fabric", None)
+    note_event("gpu reset")
+
+
+def start_cuda(machine: Machine, gpus: int) -> None:
+    """Fails as CUDA and NCCL do for a job on this many GPUs."""
+    module = machine.module("nvidia")
+    if module is None or not machine.module("nvidia_uvm"):
+        raise Refusal("RuntimeError: No CUDA GPUs are available")
+    if module["version"] != library_version():
+        raise Refusal(
+            "RuntimeError: Error 803: system has unsupported display driver / cuda driver combination"
+        )
+    if machine.has_nvswitch and not is_running("nv-fabricmanager"):
+        raise Refusal("RuntimeError: Error 802: system not yet initialized")
+    if gpus > len(machine.gpus):
+        raise Refusal(f"ValueError: {gpus} GPUs are needed, and {len(machine.gpus)} are visible")
+    if gpus >= 3 and machine.live.get("fabric") == "forgotten":
+        raise Refusal("transport/nvls.cc NCCL WARN Cuda failure 1 'invalid argument'")
+    open_gpus(gpus)
+
+
+def collective(arguments: list[str]) -> None:
+    machine = Machine()
+    start_cuda(machine, len(machine.gpus))
+    print(f"An all-reduce over {len(machine.gpus)} GPUs would complete (simulated).")

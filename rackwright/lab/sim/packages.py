@@ -1,0 +1,178 @@
+"""Stand-in packages, with the vendors' names, version formats and repository layout."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from .systems import SYSTEMS, System
+
+DRIVERS = ("570.195.03", "575.57.08", "580.105.08", "580.173.02", "590.48.01", "595.112.07", "610.57.04", "615.71.09", "620.70.06")  # fmt: skip
+# Not every driver release has a fabric manager. In the lab, this is the one without.
+DRIVER_WITHOUT_FABRIC_MANAGER = "580.178.04"
+DOCA_RELEASES = {"3.2.1": "25.10-1.7.1", "3.3.0": "26.01-1.0.0"}
+MLNX_OFED_RELEASES = ("24.10-4.1.4.0",)
+_UNITS = "/lib/systemd/system"
+
+
+@dataclass(frozen=True)
+class StandIn:
+    name: str
+    version: str
+    depends: str = ""
+    provides: str = ""
+    """A name that it provides, conflicts with and replaces, so that only one such package is installed."""
+    files: dict[str, str] = field(default_factory=dict)
+    """Those that start with #! are executable."""
+    scripts: dict[str, str] = field(default_factory=dict)
+
+
+def tool(*words: str) -> str:
+    return f'#!/bin/sh\nexec /opt/hardware/run {" ".join(words)} "$@"\n'
+
+
+def _unit(name: str, body: str) -> dict[str, str]:
+    return {f"{_UNITS}/{name}.service": body}
+
+
+def _dkms(name: str, version: str, build: str, modules: Iterable[str]) -> dict[str, dict[str, str]]:
+    lines = [f'PACKAGE_NAME="{name}"', f'PACKAGE_VERSION="{version}"', 'AUTOINSTALL="yes"', 'CLEAN="true"']
+    lines.append(f'MAKE[0]="/opt/hardware/run make-modules {build} {version} $kernelver"')
+    for index, module in enumerate(modules):
+        lines += [
+            f'BUILT_MODULE_NAME[{index}]="{module}"',
+            f'DEST_MODULE_LOCATION[{index}]="/kernel"',
+            f'STRIP[{index}]="no"',
+        ]
+    return {
+        "files": {f"/usr/src/{name}-{version}/dkms.conf": "\n".join(lines) + "\n"},
+        "scripts": {
+            "postinst": f'[ "$1" != configure ] || /usr/lib/dkms/common.postinst {name} {version} /usr/share/{name} "" "$2"',
+            "prerm": f"dkms remove -m {name} -v {version} --all || true",
+        },
+    }
+
+
+def distribution_packages() -> Iterator[StandIn]:
+    """Nothing is compiled in the lab, so the tool chain is empty. The rest of this archive is Debian's own."""
+    for name in ("gcc", "g++", "make", "dpkg-dev", "python3-dev", "rdma-core"):
+        yield StandIn(name, "1")
+    yield StandIn("build-essential", "12.9", "gcc, g++, make, dpkg-dev")
+    yield StandIn("mstflint", "4.21.0+1-1", files={"/usr/bin/mstconfig": tool("mstconfig")})
+    for system in SYSTEMS.values():
+        for kernel in (system.kernel, system.next_kernel):
+            files = {f"/lib/modules/{kernel}/build/{name}": "\n" for name in ("include/generated", ".config")}
+            yield StandIn(f"linux-headers-{kernel}", "1", files=files)
+            if system.os_release:
+                yield StandIn(f"linux-modules-extra-{kernel}", "1")
+        yield StandIn(f"linux-headers-{system.flavour}", "1", f"linux-headers-{system.next_kernel}")
+
+
+def cuda_packages(system: System, more_drivers: Iterable[str]) -> Iterator[StandIn]:
+    for release in {*DRIVERS, DRIVER_WITHOUT_FABRIC_MANAGER, *more_drivers}:
+        yield from _driver(system, release)
+        if release != DRIVER_WITHOUT_FABRIC_MANAGER:
+            yield _fabric_manager(release)
+    yield StandIn("cuda-toolkit-13-0", "13.0.2-1", files={"/usr/local/cuda-13.0/bin/nvcc": "#!/bin/sh\n"})
+
+
+def _driver(system: System, release: str) -> Iterator[StandIn]:
+    branch = int(release.partition(".")[0])
+    version = f"{release}-0ubuntu1" if system.os_release else f"{release}-1"
+    library = {f"/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.{release}": "\n"}
+    smi = {"/usr/bin/nvidia-smi": tool("nvidia-smi")}
+    # As in Canonical's build, which is the harder case: it is active, and leaves persistence off.
+    persistenced = {"/usr/bin/nvidia-persistenced": tool("nvidia-persistenced")} | _unit(
+        "nvidia-persistenced",
+        "[Unit]\nStopWhenUnneeded=true\n[Service]\nType=forking\n"
+        "ExecStart=/usr/bin/nvidia-persistenced --user nvidia-persistenced --no-persistence-mode --verbose\n",
+    )
+    reload = {"postinst": "systemctl daemon-reload"}
+    suffix = f"-{branch}" if system.os_release and branch <= 580 else ""
+
+    def one(name: str, depends: str = "", provides: str = "", **parts: dict[str, str]) -> StandIn:
+        return StandIn(name, version, depends, provides or f"{name.removesuffix(suffix)}-any", **parts)
+
+    firmware = f"nvidia-kernel-common{suffix}" if system.os_release else "firmware-nvidia-gsp"
+    yield one(firmware)
+    stem = f"nvidia-dkms{suffix}" if system.os_release else "nvidia-kernel"
+    names = (
+        {"nvidia-open": f"{stem}-open", "nvidia": stem}
+        if system.os_release
+        else {"nvidia-open": f"{stem}-open-dkms", "nvidia": f"{stem}-dkms"}
+    )
+    for build, name in names.items():
+        if build == "nvidia-open" or branch < 615:
+            source = _dkms("nvidia", release, build, ["nvidia", "nvidia-uvm", "nvidia-peermem"])
+            yield one(name, f"dkms, {firmware} (= {version})", "nvidia-dkms-kernel", **source)
+    if suffix:
+        yield one(f"libnvidia-compute{suffix}", files=library)
+        yield one(f"libnvidia-cfg1{suffix}")
+        needs = f"libnvidia-compute{suffix} (= {version})"
+        yield one(f"nvidia-utils{suffix}", needs, "nvidia-smi", files=smi)
+        yield one(
+            f"nvidia-compute-utils{suffix}",
+            needs,
+            "nvidia-persistenced-any",
+            files=persistenced,
+            scripts=reload,
+        )
+    else:
+        yield one("nvidia-persistenced", files=persistenced, scripts=reload)
+        name = "libnvidia-compute" if system.os_release else "nvidia-driver-cuda"
+        yield one(
+            name,
+            f"nvidia-persistenced (= {version})",
+            "nvidia-smi, libnvidia-compute-any",
+            files=library | smi,
+        )
+
+
+def _fabric_manager(release: str) -> StandIn:
+    branch = int(release.partition(".")[0])
+    files = {"/usr/bin/nv-fabricmanager": tool("nv-fabricmanager", release)} | _unit(
+        "nvidia-fabricmanager",
+        "[Service]\nType=forking\nExecStart=/usr/bin/nv-fabricmanager -c /usr/share/nvidia/nvswitch/fabricmanager.cfg\n"
+        "[Install]\nWantedBy=multi-user.target\n",
+    )
+    name = "nvidia-fabricmanager" if branch >= 580 else f"nvidia-fabricmanager-{branch}"
+    return StandIn(
+        name, f"{release}-1", "", "nvidia-fabricmanager-any", files, {"postinst": "systemctl daemon-reload"}
+    )
+
+
+def doca_packages(release: str) -> Iterator[StandIn]:
+    ofed = DOCA_RELEASES.get(release, "25.10-1.7.1")
+    return _ofed("doca-ofed", f"{release}-044000", ofed, f"OFED-internal-{ofed}")
+
+
+def mlnx_ofed_packages(release: str) -> Iterator[StandIn]:
+    return _ofed("mlnx-ofed-all", release, release, f"MLNX_OFED_LINUX-{release}")
+
+
+def _ofed(top: str, top_version: str, release: str, banner: str) -> Iterator[StandIn]:
+    short = release.partition("-")[0]
+    version = f"{short}.OFED.{release.replace('-', '.')}-1"
+    modules = _dkms(
+        "mlnx-ofed-kernel", version[:-2], "ofed", ["ib_core", "ib_uverbs", "ib_umad", "mlx5_core", "mlx5_ib"]
+    )
+    openibd = _unit(
+        "openibd",
+        "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true\nExecStop=/opt/hardware/run unload-nics\n"
+        "[Install]\nWantedBy=multi-user.target\n",
+    )
+    opensmd = _unit(
+        "opensmd", "[Service]\nExecStart=/usr/sbin/opensm\n[Install]\nWantedBy=multi-user.target\n"
+    )
+    parts = [
+        StandIn("mlnx-ofed-kernel-dkms", version, "dkms", "", **modules),
+        StandIn(
+            "mlnx-ofed-kernel-utils", version, files=openibd, scripts={"postinst": "systemctl daemon-reload"}
+        ),
+        StandIn("mlnx-tools", f"{short}-0", files={"/usr/bin/mlnx_qos": tool("mlnx_qos")}),
+        StandIn("ofed-scripts", version, files={"/usr/bin/ofed_info": f"#!/bin/sh\necho {banner}:\n"}),
+        StandIn("mft", "4.30.1-113", files={"/usr/bin/mlxconfig": tool("mlxconfig")}),
+        StandIn("opensm", "5.21.0.MLNX-0.1", files={"/usr/sbin/opensm": tool("opensm"), **opensmd}),
+    ]
+    yield from parts
+    yield StandIn(
+        top, top_version, ", ".join([*(f"{p.name} (= {p.version})" for p in parts), "infiniband-diags"])
+    )

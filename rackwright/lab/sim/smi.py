@@ -1,0 +1,120 @@
+"""nvidia-smi. Formats follow published output of real machines."""
+
+import time
+import uuid
+
+from . import nvidia
+from .machine import Device, Machine, Refusal, is_running
+
+
+def nvidia_smi(arguments: list[str]) -> None:
+    machine = Machine()
+    if machine.has_fault("nvidia-smi-hangs"):
+        time.sleep(3600)
+    nvidia.driver_version(machine)
+    options = dict(argument.partition("=")[::2] for argument in arguments)
+    if arguments in ([], ["-L"]):
+        print("\n".join(_title(machine, index) for index in range(len(machine.gpus))))
+    elif arguments in (["-r"], ["--gpu-reset"]):
+        nvidia.reset(machine)
+        print("".join(f"GPU {_bus_id(gpu)} was successfully reset.\n" for gpu in machine.gpus) + "All done.")
+    elif arguments in (["nvlink", "-s"], ["nvlink", "--status"]):
+        _print_nvlinks(machine)
+    elif arguments == ["topo", "-m"]:
+        _print_topology(machine)
+    elif options.keys() == {"--query-gpu", "--format"}:
+        rows = [_gpu_fields(machine, index) for index in range(len(machine.gpus))]
+        _print_csv(options["--query-gpu"], options["--format"], list(rows[0]), rows)
+    elif options.keys() == {"--query-compute-apps", "--format"}:
+        rows = [{"pid": str(pid), "process_name": name} for pid, name in nvidia.jobs().items()]
+        _print_csv(options["--query-compute-apps"], options["--format"], ["pid", "process_name"], rows)
+    else:
+        raise Refusal(
+            "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.", 2, on_stdout=True
+        )
+
+
+def _bus_id(gpu: Device) -> str:
+    return f"0000{gpu['address'].upper()}"
+
+
+def _uuid(machine: Machine, index: int) -> str:
+    return f"GPU-{uuid.UUID(int=machine.profile['index'] << 8 | index)}"
+
+
+def _title(machine: Machine, index: int) -> str:
+    return f"GPU {index}: {machine.profile['gpu']['name']} (UUID: {_uuid(machine, index)})"
+
+
+def _gpu_fields(machine: Machine, index: int) -> dict[str, str]:
+    model = machine.profile["gpu"]
+    fabric = ("Completed", "Success") if machine.live.get("fabric") else ("In Progress", "N/A")
+    state, status = fabric if nvidia.registers(machine) else ("N/A", "N/A")
+    persistent = machine.live.get("persistence") and is_running("nvidia-persistenced")
+    return {
+        "index": str(index),
+        "name": model["name"],
+        "uuid": _uuid(machine, index),
+        "pci.bus_id": _bus_id(machine.gpus[index]),
+        "pci.device_id": f"0x{machine.gpus[index]['device'].upper()}10DE",
+        "driver_version": nvidia.driver_version(machine),
+        "compute_cap": str(model["compute_capability"]),
+        "memory.total": f"{model['memory_mib']} MiB",
+        "persistence_mode": "Enabled" if persistent else "Disabled",
+        "fabric.state": state,
+        "fabric.status": status,
+    }
+
+
+def _print_csv(query: str, style: str, known: list[str], rows: list[dict[str, str]]) -> None:
+    fields = query.split(",")
+    for field in fields:
+        if field not in known:
+            raise Refusal(f'Field "{field}" is not a valid field to query.\n', 2, on_stdout=True)
+    if "noheader" not in style:
+        print(", ".join(f"{field} [MiB]" if field.startswith("memory.") else field for field in fields))
+    for row in rows:
+        print(", ".join(row[field].removesuffix(" MiB" if "nounits" in style else "") for field in fields))
+
+
+def _print_nvlinks(machine: Machine) -> None:
+    model = machine.profile["gpu"]
+    for index in range(len(machine.gpus) if model["nvlinks"] else 0):
+        print(_title(machine, index))
+        # Ampere's links are trained by the fabric manager, Hopper's by the hardware.
+        if not nvidia.registers(machine) and not machine.live.get("fabric"):
+            print("NVML: Unable to retrieve NVLink information as all links are inactive")
+            continue
+        for link in range(model["nvlinks"]):
+            broken = machine.has_fault("nvlink-down") and (index, link) == (2, 5)
+            print(f"\t Link {link}: " + ("<inactive>" if broken else f"{model['nvlink_gb_per_s']:g} GB/s"))
+
+
+def _path(machine: Machine, one: Device, other: Device) -> str:
+    if one is other:
+        return " X "
+    if one in machine.gpus and other in machine.gpus and machine.has_nvswitch:
+        return f"NV{machine.profile['gpu']['nvlinks']}"
+    if one["bridges"][0] == other["bridges"][0]:
+        return "PIX" if one["bridges"][:-1] == other["bridges"][:-1] else "PXB"
+    return "NODE" if one["socket"] == other["socket"] else "SYS"
+
+
+def _print_topology(machine: Machine) -> None:
+    nics = sorted(machine.hcas, key=lambda port: int(machine.port_state(port)["rdma"][5:]))
+    named = {f"GPU{i}": gpu for i, gpu in enumerate(machine.gpus)} | {
+        f"NIC{i}": nic for i, nic in enumerate(nics)
+    }
+    print("\t\x1b[4m" + "\t".join([*named, "CPU Affinity", "NUMA Affinity", "GPU NUMA ID"]) + "\x1b[0m")
+    for name, device in named.items():
+        cpus = machine.profile["sockets"][device["socket"]]
+        affinity = (
+            [f"{cpus[0]}-{cpus[-1]}", str(device["socket"]), "", "N/A"] if name.startswith("GPU") else []
+        )
+        print("\t".join([name, *(_path(machine, device, other) for other in named.values()), *affinity]))
+    print("\nLegend:\n\n  X    = Self")
+    if nics:
+        print(
+            "\nNIC Legend:\n\n"
+            + "".join(f"  NIC{i}: {machine.port_state(nic)['rdma']}\n" for i, nic in enumerate(nics))
+        )

@@ -1,0 +1,133 @@
+"""`lab prepare` and `lab up`."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import yaml
+
+from rackwright.errors import BadInput, RackwrightError
+from rackwright.lab import blueprint, control
+from rackwright.lab.image import build_image
+from rackwright.lab.mirror import build_mirror, download_wheels
+from rackwright.lab.model import build_model
+from rackwright.lab.place import Lab, run
+from rackwright.plan.cluster import Cluster
+
+Progress = Callable[[str], None]
+
+
+def prepare(progress: Progress, versions: dict[str, list[str]] | None = None) -> dict[str, str]:
+    """Build what is not in the cache yet, and say where each part is."""
+    os.umask(0o022)
+    progress("Preparing the node image, the model and the wheels (about a minute, the first time)")
+    with ThreadPoolExecutor() as pool:
+        image, model, wheels = (
+            pool.submit(build_image),
+            pool.submit(build_model),
+            pool.submit(download_wheels),
+        )
+        parts = {"image": image.result(), "model": model.result()}
+    progress("Preparing the mirror")
+    parts["mirror"] = build_mirror(image.result(), wheels.result(), versions or {})
+    return {name: str(path) for name, path in parts.items()}
+
+
+def up(lab: Lab, cluster: Cluster, progress: Progress) -> None:
+    if lab.is_running():
+        raise BadInput(
+            "A lab is running already. End it with `rackwright lab down`, or name another in RACKWRIGHT_LAB."
+        )
+    if len(cluster.nodes) > blueprint.MAX_NODES:
+        raise BadInput(f"A lab holds up to {blueprint.MAX_NODES} nodes. Rehearse with fewer hosts.")
+    secrets = {name: node.settings.ssh.sudo_password for name, node in cluster.nodes.items()}
+    passwords = {name: cluster.reveal(secret) for name, secret in secrets.items() if secret}
+    parts = prepare(progress, blueprint.named_versions(cluster))
+
+    progress(f"Booting {len(cluster.nodes)} nodes")
+    lab.sweep()
+    doors = {name: socket.create_server(("127.0.0.1", 0)) for name in cluster.nodes}
+    try:
+        _lay_out(lab, cluster, parts, doors, passwords)
+        _start_keeper(lab, doors)
+        control.await_nodes(lab, lab.blueprint()["nodes"])
+    except BaseException:
+        control.down(lab)
+        raise
+    finally:
+        for door in doors.values():
+            door.close()
+
+
+def _lay_out(
+    lab: Lab,
+    cluster: Cluster,
+    parts: dict[str, str],
+    doors: dict[str, socket.socket],
+    passwords: dict[str, str],
+) -> None:
+    lab.site.mkdir(parents=True)
+    # Node disks hold set-user-id programs, so only root may reach them.
+    (lab.folder / "nodes").mkdir(mode=0o700)
+    for key in (lab.site / "key", lab.folder / "host_key"):
+        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", key)
+    shutil.copy(Path(parts["mirror"], "www/key.asc"), lab.site / "archive-key.asc")
+    ports = {name: door.getsockname()[1] for name, door in doors.items()}
+    public_key = (lab.site / "key.pub").read_text().strip()
+    nodes = [
+        blueprint.physical_profile(node, index)
+        | {"public_key": public_key, "door": doors[name].fileno(), "port": ports[name]}
+        for index, (name, node) in enumerate(cluster.nodes.items())
+    ]
+    for node in nodes:
+        lab.node_folder(node["index"]).mkdir()
+        if node["host"] in passwords:
+            (lab.node_folder(node["index"]) / "password").touch(0o600)
+            (lab.node_folder(node["index"]) / "password").write_text(passwords[node["host"]])
+
+    host_key = (lab.folder / "host_key.pub").read_text()
+    known = [f"[127.0.0.1]:{node['port']},{node['address'].partition('/')[0]} {host_key}" for node in nodes]
+    (lab.site / "known_hosts").write_text("".join(known))
+    header = f"# The lab's copy of {cluster.path.name}. Its hardware is simulated. `rackwright lab down` removes it.\n"
+    lab.spec.write_text(
+        header + yaml.safe_dump(blueprint.lab_spec(cluster, lab, ports), sort_keys=False), "utf-8"
+    )
+    plan = {
+        **parts,
+        "nodes": nodes,
+        "gateways": blueprint.rail_gateways(cluster),
+        "models": blueprint.hub_models(cluster),
+        "model_folders": [entry.model for entry in cluster.spec.serving if entry.is_folder],
+        "cgroups": blueprint.own_cgroups(lab.folder.name),
+    }
+    lab.blueprint_file.write_text(json.dumps(plan))
+    if "SUDO_UID" in os.environ:
+        # Only starting and ending a lab needs root. Its user runs the deploy as themselves.
+        for path in [lab.site, *lab.site.iterdir()]:
+            os.chown(path, int(os.environ["SUDO_UID"]), int(os.environ["SUDO_GID"]))
+
+
+def _start_keeper(lab: Lab, doors: dict[str, socket.socket]) -> None:
+    with lab.log.open("w") as log:
+        keeper = subprocess.Popen(
+            [sys.executable, "-m", "rackwright.lab.keeper", lab.folder],
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            pass_fds=[door.fileno() for door in doors.values()],
+        )
+    while not lab.is_running():
+        if keeper.poll() is not None:
+            raise RackwrightError(
+                "The lab ended as soon as it had started. It needs mount, network and PID namespaces."
+            )
+        time.sleep(0.02)
