@@ -59,7 +59,7 @@ class Shell:
         # pyinfra drops output from the first byte that isn't UTF-8, so only ASCII is let through.
         program = (
             f'{{ {_PRELUDE}\n[ "$(id -u)" = 0 ] || {{ echo "not root"; exit 1; }}\n'
-            f'{{ (set -e\n{script}\n) 2>&1; printf "\\n{_START} %s\\n" $?; }} | tr -c "\\11\\12\\40-\\176" "?"\n'
+            f'{{ (set -e\n{script}\n) 2>&1; printf "\\n{_START} %s\\n" $?; }} | tr -d "\\r" | tr -c "\\11\\12\\40-\\176" "?"\n'
             "} </dev/null"
         )
         stdin = [*([self._password] if self._password else []), _START, program]

@@ -30,7 +30,8 @@ def restart_command(unit: str, only_if_down: bool = False) -> str:
 
 def _installed(facts: Facts, unit: str) -> UnitState:
     state = facts[UNITS][unit]
-    if not state.exists:
+    # Rackwright's own units come from a file that is declared before them. The others come with a package.
+    if not state.exists and not unit.startswith("rackwright-"):
         raise Unobserved(f"{unit}.service is not installed yet")
     return state
 

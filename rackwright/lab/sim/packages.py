@@ -42,8 +42,9 @@ def _dkms(name: str, version: str, build: str, modules: Iterable[str]) -> dict[s
             f'DEST_MODULE_LOCATION[{index}]="/kernel"',
             f'STRIP[{index}]="no"',
         ]
+    source = f"/usr/src/{name}-{version}"
     return {
-        "files": {f"/usr/src/{name}-{version}/dkms.conf": "\n".join(lines) + "\n"},
+        "files": {f"{source}/dkms.conf": "\n".join(lines) + "\n", f"{source}/Kbuild": "\n"},
         "scripts": {
             "postinst": f'[ "$1" != configure ] || /usr/lib/dkms/common.postinst {name} {version} /usr/share/{name} "" "$2"',
             "prerm": f"dkms remove -m {name} -v {version} --all || true",
@@ -53,8 +54,9 @@ def _dkms(name: str, version: str, build: str, modules: Iterable[str]) -> dict[s
 
 def distribution_packages() -> Iterator[StandIn]:
     """Nothing is compiled in the lab, so the tool chain is empty. The rest of this archive is Debian's own."""
-    for name in ("gcc", "g++", "make", "dpkg-dev", "python3-dev", "rdma-core"):
-        yield StandIn(name, "1")
+    empty = {"gcc": "4:12.2.0-3", "g++": "4:12.2.0-3", "make": "4.3-4.1", "dpkg-dev": "1.21.22"}
+    for name, version in (empty | {"python3-dev": "3.11.2-1", "rdma-core": "44.0-2"}).items():
+        yield StandIn(name, version)
     yield StandIn("build-essential", "12.9", "gcc, g++, make, dpkg-dev")
     yield StandIn("mstflint", "4.21.0+1-1", files={"/usr/bin/mstconfig": tool("mstconfig")})
     for system in SYSTEMS.values():
