@@ -57,9 +57,7 @@ def parse_gpus(text: str) -> list[Gpu]:
 
 
 def parse_fabric(text: str) -> dict[str, FabricState]:
-    return {
-        _address(r["pci.bus_id"]): FabricState(r["fabric.state"], r["fabric.status"]) for r in parse_csv(text)
-    }
+    return {_address(r["pci.bus_id"]): FabricState(r["fabric.state"], r["fabric.status"]) for r in parse_csv(text)}
 
 
 def parse_nvlinks(text: str) -> dict[int, list[float] | None]:
@@ -68,9 +66,7 @@ def parse_nvlinks(text: str) -> dict[int, list[float] | None]:
     if head.strip():
         raise ValueError(head.strip()[:80])
     return {
-        int(index): None
-        if "MIG mode" in body
-        else [float(s) for s in re.findall(r"Link \d+: ([\d.]+) GB/s", body)]
+        int(index): None if "MIG mode" in body else [float(s) for s in re.findall(r"Link \d+: ([\d.]+) GB/s", body)]
         for index, body in zip(parts[::2], parts[1::2], strict=True)
     }
 
@@ -109,6 +105,10 @@ class GpuUser:
     command: str
     cgroup: str
 
+    @property
+    def in_container(self) -> bool:
+        return any(engine in self.cgroup for engine in ("docker", "containerd", "kubepods", "libpod", "crio"))
+
 
 def parse_gpu_users(text: str) -> list[GpuUser]:
     rows = [line.split("\t", 2) for line in text.splitlines()]
@@ -140,16 +140,11 @@ GPUS = Probe(
     _SMI_SECONDS,
 )
 # Asked apart, because one field that a driver doesn't know fails the whole query.
-FABRIC = Probe(
-    "nvidia-smi-fabric", _query("pci.bus_id,fabric.state,fabric.status"), parse_fabric, _SMI_SECONDS
-)
+FABRIC = Probe("nvidia-smi-fabric", _query("pci.bus_id,fabric.state,fabric.status"), parse_fabric, _SMI_SECONDS)
 NVLINKS = Probe("nvidia-smi-nvlink", "nvidia-smi nvlink -s", parse_nvlinks, _SMI_SECONDS)
 TOPOLOGY = Probe("nvidia-smi-topo", "nvidia-smi topo -m", parse_topology, _SMI_SECONDS)
 COMPUTE_APPS = Probe(
-    "nvidia-smi-apps",
-    "nvidia-smi --query-compute-apps=pid,process_name --format=csv",
-    parse_compute_apps,
-    _SMI_SECONDS,
+    "nvidia-smi-apps", "nvidia-smi --query-compute-apps=pid,process_name --format=csv", parse_compute_apps, _SMI_SECONDS
 )
 # Open device files show GPU work even when nvidia-smi is broken.
 GPU_USERS = Probe(

@@ -66,11 +66,7 @@ class Rails(_ProbeFact):
 
     def value(self, facts: Facts) -> Any:
         return [
-            {
-                "nic": rail.nic.address,
-                "rdma_device": rail.nic.rdma_device,
-                "gpus": [g.address for g in rail.gpus],
-            }
+            {"nic": rail.nic.address, "rdma_device": rail.nic.rdma_device, "gpus": [g.address for g in rail.gpus]}
             for rail in rail_map(facts[pci.TREE], management_interfaces=facts[network.NETWORK].management)
         ]
 

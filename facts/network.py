@@ -54,11 +54,7 @@ def parse_network(text: str) -> Network:
     links, routes, rules, way_back = (json.loads(line or "[]") for line in [*documents, ""][:4])
     server_address = connection.split()[2].partition("%")[0] if connection.strip() else None
     entrances = [
-        *(
-            link["ifname"]
-            for link in links
-            if any(a.get("local") == server_address for a in link["addr_info"])
-        ),
+        *(link["ifname"] for link in links if any(a.get("local") == server_address for a in link["addr_info"])),
         *(route.get("dev") for route in way_back),
         *(
             hop.get("dev")
@@ -71,9 +67,7 @@ def parse_network(text: str) -> Network:
         interfaces={link["ifname"]: _interface(link, links) for link in links},
         routes=tuple(_route(route) for route in routes if route.get("table") != "local"),
         rules=tuple((rule.get("src", "all"), str(rule.get("table"))) for rule in rules),
-        entrances=tuple(
-            dict.fromkeys(n for n in entrances if n and n != "lo" and re.fullmatch(r"[\w.@-]+", n))
-        ),
+        entrances=tuple(dict.fromkeys(n for n in entrances if n and n != "lo" and re.fullmatch(r"[\w.@-]+", n))),
         client=ip_address(connection.split()[0]) if connection.strip() else None,
     )
 

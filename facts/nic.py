@@ -37,8 +37,7 @@ LINK_TYPES = Probe(
     "mlxconfig",
     f'tool={FIRMWARE_TOOL}; [ -n "$tool" ] || exit 127\n'
     + for_each(
-        "$(grep -l 0x15b3 /sys/bus/pci/devices/*.0/vendor | cut -d/ -f6)",
-        '"$tool" -d "$subject" -e query LINK_TYPE_P1',
+        "$(grep -l 0x15b3 /sys/bus/pci/devices/*.0/vendor | cut -d/ -f6)", '"$tool" -d "$subject" -e query LINK_TYPE_P1'
     ),
     _parse_link_types,
     seconds=60,

@@ -9,7 +9,7 @@ _EVERY_NODE: tuple[Probe[Any], ...] = (
     *(system.SYSTEM, system.MODULES, system.DKMS, system.REBOOT_RECORD),
     *(software.PACKAGES, software.UNITS, software.ACCOUNTS, software.MEMLOCK, software.CLOCK),
     *(pci.TREE, pci.ACS, network.NETWORK, network.INTERFACE_SETTINGS),
-    *(gpu.GPUS, gpu.FABRIC, gpu.NVLINKS, gpu.TOPOLOGY, gpu.FABRIC_MANAGER),
+    *(gpu.GPUS, gpu.FABRIC, gpu.NVLINKS, gpu.TOPOLOGY, gpu.FABRIC_MANAGER, gpu.GPU_USERS),
     *(numa.NODES, numa.CPU_SETTINGS, nccl.NCCL_SETTINGS),
 )
 _RDMA: tuple[Probe[Any], ...] = (rdma.DEVICES, rdma.IBSTAT, rdma.OFED_RELEASE, nic.LINK_TYPES, numa.IRQS)

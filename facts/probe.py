@@ -42,9 +42,7 @@ class Reading:
 class Facts:
     """The readings of one node, parsed on first use."""
 
-    def __init__(
-        self, readings: Mapping[str, Reading], known: Mapping[Probe[Any], Any] | None = None
-    ) -> None:
+    def __init__(self, readings: Mapping[str, Reading], known: Mapping[Probe[Any], Any] | None = None) -> None:
         """`known` gives values outright, where there is no node to read."""
         self.readings = readings
         self._values = dict(known or {})

@@ -37,14 +37,8 @@ def parse_devices(text: str) -> dict[str, RdmaDevice]:
 
 def _port(device_files: dict[str, str], prefix: str) -> Port:
     files = {key.removeprefix(prefix): value for key, value in device_files.items() if key.startswith(prefix)}
-    gids = {
-        key.removeprefix("gids/"): IPv6Address(value)
-        for key, value in files.items()
-        if key.startswith("gids/")
-    }
-    version_2 = [
-        gid.ipv4_mapped for index, gid in gids.items() if files.get(f"gid_attrs/types/{index}") == "RoCE v2"
-    ]
+    gids = {key.removeprefix("gids/"): IPv6Address(value) for key, value in files.items() if key.startswith("gids/")}
+    version_2 = [gid.ipv4_mapped for index, gid in gids.items() if files.get(f"gid_attrs/types/{index}") == "RoCE v2"]
     return Port(
         state=files["state"].partition(": ")[2],
         physical_state=files["phys_state"].partition(": ")[2],
@@ -74,9 +68,7 @@ def parse_ibstat(text: str) -> dict[str, dict[int, Port]]:
         raise ValueError(text.strip()[:80])
     for name, body in zip(parts[1::2], parts[2::2], strict=True):
         ports = re.split(r"^\s*Port (\d+):", body, flags=re.M)
-        devices[name] = {
-            int(n): _ibstat_port(lines) for n, lines in zip(ports[1::2], ports[2::2], strict=True)
-        }
+        devices[name] = {int(n): _ibstat_port(lines) for n, lines in zip(ports[1::2], ports[2::2], strict=True)}
     return devices
 
 
@@ -114,8 +106,7 @@ MASTERS = Probe(
     "sminfo",
     "command -v sminfo >/dev/null || exit 127\n"
     + for_each(
-        "$(grep -sl InfiniBand /sys/class/infiniband/*/ports/1/link_layer | cut -d/ -f5)",
-        'sminfo -C "$subject" -P 1',
+        "$(grep -sl InfiniBand /sys/class/infiniband/*/ports/1/link_layer | cut -d/ -f5)", 'sminfo -C "$subject" -P 1'
     ),
     _parse_masters,
 )

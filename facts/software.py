@@ -11,9 +11,7 @@ def parse_packages(text: str) -> dict[str, str]:
     return {name: version for status, name, version in rows if status == "installed"}
 
 
-PACKAGES = Probe(
-    "packages", r"dpkg-query -W -f '${db:Status-Status}\t${Package}\t${Version}\n'", parse_packages
-)
+PACKAGES = Probe("packages", r"dpkg-query -W -f '${db:Status-Status}\t${Package}\t${Version}\n'", parse_packages)
 
 
 @dataclass(frozen=True)
@@ -79,9 +77,7 @@ def parse_memlock(text: str) -> dict[str, str]:
     return limits
 
 
-MEMLOCK = Probe(
-    "limits", "cd /etc/security && grep -sh memlock limits.conf limits.d/*.conf; true", parse_memlock
-)
+MEMLOCK = Probe("limits", "cd /etc/security && grep -sh memlock limits.conf limits.d/*.conf; true", parse_memlock)
 
 
 @dataclass(frozen=True)
@@ -93,9 +89,7 @@ class Clock:
 
 def parse_tracking(text: str) -> Clock:
     fields = text.strip().split(",")
-    return Clock(
-        synchronised=fields[13] != "Not synchronised", source=fields[1], offset_seconds=float(fields[4])
-    )
+    return Clock(synchronised=fields[13] != "Not synchronised", source=fields[1], offset_seconds=float(fields[4]))
 
 
 CLOCK = Probe("chronyc", "chronyc -c -n tracking", parse_tracking)

@@ -84,7 +84,17 @@ class Module:
     built_at: int = 0
 
 
-WATCHED_MODULES = ("nouveau", "nvidia", "nvidia_uvm", "nvidia_peermem", "mlx5_core", "mlx5_ib", "ib_core", "ib_uverbs", "ib_umad")  # fmt: skip
+WATCHED_MODULES = (
+    "nouveau",
+    "nvidia",
+    "nvidia_uvm",
+    "nvidia_peermem",
+    "mlx5_core",
+    "mlx5_ib",
+    "ib_core",
+    "ib_uverbs",
+    "ib_umad",
+)
 
 
 def parse_modules(text: str) -> dict[str, Module]:
@@ -99,8 +109,7 @@ def _module(files: dict[str, str]) -> Module:
         loaded_version=files.get("version"),
         on_disk="disk/filename" in files,
         disk_version=files.get("disk/version"),
-        disk_is_loaded=loaded
-        and all(files.get(key) == files.get(f"disk/{key}") for key in ("version", "srcversion")),
+        disk_is_loaded=loaded and all(files.get(key) == files.get(f"disk/{key}") for key in ("version", "srcversion")),
         depends=tuple(filter(None, files.get("disk/depends", "").split(","))),
         licence=files.get("disk/license", ""),
         built_at=int(files.get("disk/time") or 0),
@@ -156,6 +165,4 @@ def parse_reboot_record(text: str) -> RebootRecord:
     return RebootRecord(boot_id, frozenset(causes))
 
 
-REBOOT_RECORD = Probe(
-    "rebooted-for", f"[ ! -e {REBOOT_RECORD_FILE} ] || cat {REBOOT_RECORD_FILE}", parse_reboot_record
-)
+REBOOT_RECORD = Probe("rebooted-for", f"[ ! -e {REBOOT_RECORD_FILE} ] || cat {REBOOT_RECORD_FILE}", parse_reboot_record)

@@ -17,9 +17,7 @@ def grep_tree(text: str) -> dict[str, dict[str, str]]:
 
 
 def key_values(text: str) -> dict[str, str]:
-    return {
-        key: value.strip() for key, _, value in (line.partition("=") for line in text.splitlines()) if key
-    }
+    return {key: value.strip() for key, _, value in (line.partition("=") for line in text.splitlines()) if key}
 
 
 def for_each(subjects: str, command: str) -> str:

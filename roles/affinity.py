@@ -8,7 +8,7 @@ from rackwright.hardware.rails import Rail
 from rackwright.roles import ofed
 from rackwright.roles.context import Context
 from rackwright.roles.templating import SCRIPTS, boot_script, drop_in, lines_file, render
-from rackwright.state.resource import Resource
+from rackwright.state.resource import Disturbs, Resource
 from rackwright.state.settings import Setting, sysctl
 
 IRQBALANCE_BAN = "--banmod=mlx5"
@@ -23,9 +23,7 @@ def declare(context: Context) -> Iterator[Resource]:
         yield from _irqbalance()
     script = render("affinity/affinity.sh", rails=rails, governor=governor, unmovable=UNMOVABLE_IRQS)
     yield from boot_script("affinity", script, "IRQ affinity and the CPU governor")
-    yield sysctl(
-        "kernel.numa_balancing", "0", lambda facts: facts[CPU_SETTINGS].numa_balancing or "0", reason
-    )
+    yield sysctl("kernel.numa_balancing", "0", lambda facts: facts[CPU_SETTINGS].numa_balancing or "0", reason)
     if governor:
         yield Setting(
             name="CPU governor",
@@ -44,12 +42,17 @@ def _irqbalance() -> Iterator[Resource]:
 
     def read(facts: Facts) -> str:
         arguments = facts[CPU_SETTINGS].irqbalance_arguments
-        return (
-            "off the rails" if arguments is None or IRQBALANCE_BAN in arguments else "moving every interrupt"
-        )
+        return "off the rails" if arguments is None or IRQBALANCE_BAN in arguments else "moving every interrupt"
 
     command = "systemctl try-restart irqbalance"
-    yield Setting(name="irqbalance", read=read, wanted="off the rails", command=command, reason=reason)
+    yield Setting(
+        name="irqbalance",
+        read=read,
+        wanted="off the rails",
+        command=command,
+        reason=reason,
+        disturbs=Disturbs.CONTAINERS,
+    )
 
 
 def _interrupts(context: Context, rail: Rail) -> Setting:
@@ -66,6 +69,5 @@ def _interrupts(context: Context, rail: Rail) -> Setting:
         wanted="pinned",
         command=f"{SCRIPTS}/affinity irqs {rail.index}",
         reason="an interrupt on the other socket crosses the link between the CPUs",
-        waits_for=ofed.not_running(context)
-        or (None if rail.nic.rdma_device else "the RDMA stack to be running"),
+        waits_for=ofed.not_running(context) or (None if rail.nic.rdma_device else "the RDMA stack to be running"),
     )

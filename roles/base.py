@@ -79,15 +79,9 @@ def _boot(context: Context) -> Iterator[Resource]:
 
     if arguments:
         content = render("base/grub.cfg", arguments=arguments)
-        yield File(
-            path="/etc/default/grub.d/90-rackwright.cfg", content=content, reason=reason, then="update-grub"
-        )
+        yield File(path="/etc/default/grub.d/90-rackwright.cfg", content=content, reason=reason, then="update-grub")
         yield Setting(
-            name="boot menu",
-            read=in_boot_menu,
-            wanted=" ".join(arguments),
-            command="update-grub",
-            reason=reason,
+            name="boot menu", read=in_boot_menu, wanted=" ".join(arguments), command="update-grub", reason=reason
         )
     for argument in arguments:
         yield kernel_argument(argument, reason)

@@ -49,13 +49,9 @@ def declare(context: Context) -> Iterator[Resource]:
     pinned = wanted or dict.fromkeys(package_names(context), f"{decided.version or decided.branch}*")
     yield apt.pins("driver", pinned, 1001, Disturbs.NOTHING if is_installed(context) else Disturbs.REBOOT)
     yield drop_in("nvidia-persistenced", render("driver/persistenced.conf"), "keep persistence mode on")
-    yield lines_file(
-        "/etc/modules-load.d/rackwright-nvidia.conf", _MODULES, "an unprivileged service can't load them"
-    )
+    yield lines_file("/etc/modules-load.d/rackwright-nvidia.conf", _MODULES, "an unprivileged service can't load them")
     for name in package_names(context):
-        yield Package(
-            name=name, version=wanted.get(name), reason=f"driver {decided.version}", disturbs=Disturbs.REBOOT
-        )
+        yield Package(name=name, version=wanted.get(name), reason=f"driver {decided.version}", disturbs=Disturbs.REBOOT)
     yield from apt.dkms_builds(context, "nvidia", decided.version)
     yield Unit(name="nvidia-persistenced", reason="keep persistence mode on")
 

@@ -26,20 +26,14 @@ def link_layer(context: Context, rail: Rail) -> str:
 
 
 def _layer_of(firmware_value: str) -> str:
-    return next(
-        (layer for layer, n in _FIRMWARE_VALUES.items() if firmware_value.endswith(f"({n})")), firmware_value
-    )
+    return next((layer for layer, n in _FIRMWARE_VALUES.items() if firmware_value.endswith(f"({n})")), firmware_value)
 
 
 def not_ready(context: Context, rail: Rail) -> str | None:
     """What a rail waits for before anything can be set on it."""
     wanted = LINK_LAYERS[context.node.fabric.kind]
     try:
-        return (
-            ofed.not_running(context)
-            if context.port(rail).link_layer == wanted
-            else f"the port to be {wanted}"
-        )
+        return ofed.not_running(context) if context.port(rail).link_layer == wanted else f"the port to be {wanted}"
     except Unobserved:
         return "the RDMA stack to be running"
 
@@ -73,6 +67,4 @@ def _link_type(context: Context, rail: Rail) -> Iterator[Resource]:
         reason=reason,
         disturbs=Disturbs.REBOOT,
     )
-    yield after_reboot(
-        f"rail {rail.index} link type", lambda _: link_layer(context, rail), wanted, reason, POWER_CYCLE
-    )
+    yield after_reboot(f"rail {rail.index} link type", lambda _: link_layer(context, rail), wanted, reason, POWER_CYCLE)

@@ -32,9 +32,7 @@ def declare(context: Context) -> Iterator[Resource]:
     reason = "without it CUDA fails with error 802 on a server with NVSwitches"
     name = fabric_manager_package(context.driver, context.system.os)
     yield drop_in(
-        UNIT,
-        render("fabric_manager/count-starts.conf", starts=FABRIC_MANAGER_STARTS),
-        "notice a lone restart",
+        UNIT, render("fabric_manager/count-starts.conf", starts=FABRIC_MANAGER_STARTS), "notice a lone restart"
     )
     yield Package(
         name=name,
@@ -47,9 +45,7 @@ def declare(context: Context) -> Iterator[Resource]:
         name=f"service {UNIT}",
         read=lambda _: state(context),
         wanted="running",
-        command=text(
-            "fabric_manager/reset-and-start.sh", starts=FABRIC_MANAGER_STARTS, start=restart_command(UNIT)
-        ),
+        command=text("fabric_manager/reset-and-start.sh", starts=FABRIC_MANAGER_STARTS, start=restart_command(UNIT)),
         limit=900,
         reason="a new fabric manager knows nothing of the GPUs until they are reset",
         disturbs=Disturbs.GPUS,

@@ -61,18 +61,12 @@ def _no_stray_subnet_manager(context: Context) -> Iterator[Resource]:
     for name in ("opensm", "opensmd"):
         # One that is in use is somebody's subnet manager, and stays.
         if not (units and (units[name].active or units[name].enabled)):
-            yield Unit(
-                name=name,
-                boot="masked",
-                reason="installing opensm would start it on every port of every node",
-            )
+            yield Unit(name=name, boot="masked", reason="installing opensm would start it on every port of every node")
 
 
 def _inbox_stack(context: Context) -> Iterator[Resource]:
     system = context.system
-    names = [
-        name.format(kernel=k) for name in catalog.SYSTEMS[system.os].inbox_packages for k in system.kernels
-    ]
+    names = [name.format(kernel=k) for name in catalog.SYSTEMS[system.os].inbox_packages for k in system.kernels]
     return (Package(name=name, reason="the distribution's RDMA stack") for name in dict.fromkeys(names))
 
 
@@ -85,9 +79,7 @@ def _vendor_stack(context: Context) -> Iterator[Resource]:
     yield from apt.repository(context, source(context))
     # Above every other origin, but not so high that it would force a downgrade.
     yield apt.pins("ofed", family, 990, Disturbs.REBOOT if replaces_another else Disturbs.NOTHING)
-    yield Package(
-        name=name, version=version, reason=f"{stack.title} {decided.version}", disturbs=Disturbs.REBOOT
-    )
+    yield Package(name=name, version=version, reason=f"{stack.title} {decided.version}", disturbs=Disturbs.REBOOT)
     if "mft" in family:
         yield Package(
             name="mft", version=family["mft"], reason="mlxconfig sets the link type", disturbs=Disturbs.REBOOT
@@ -96,9 +88,7 @@ def _vendor_stack(context: Context) -> Iterator[Resource]:
     yield Unit(name="openibd", reason="loads the stack at boot")
 
     def running(facts: Facts) -> str:
-        return (
-            stack.title if is_installed(context) and facts[MODULES]["mlx5_core"].disk_is_loaded else "another"
-        )
+        return stack.title if is_installed(context) and facts[MODULES]["mlx5_core"].disk_is_loaded else "another"
 
     # A restart of openibd would do too, but it drops SSH when that comes in over a ConnectX port.
     yield after_reboot(

@@ -72,11 +72,7 @@ class Replica:
             words += ["--model-path", self.model_folder, "--enable-metrics"]
             # SGLang takes its key from a file or from the command line, where anyone could read it.
             words += ["--config", self.setting_file("yaml")] if entry.api_key else []
-        tp = (
-            tensor_parallel(entry, shape, self.context.node)
-            if shape
-            else entry.tp or self.context.node.server.gpus
-        )
+        tp = tensor_parallel(entry, shape, self.context.node) if shape else entry.tp or self.context.node.server.gpus
         words += ["--served-model-name", entry.name, "--host", entry.bind_address, "--port", str(entry.port)]
         words += [self.runtime.tp_flag, str(tp)]
         known = catalog.MODELS.get(entry.model)
@@ -89,10 +85,7 @@ class Replica:
         path = f"{self.venv}/bin:/usr/local/bin:/usr/bin:/bin"
         values = {"HOME": CACHE_DIR, "HF_HUB_OFFLINE": "1", "PATH": path}
         if toolkit := self.runtime.cuda_toolkit:
-            values |= {
-                "CUDA_HOME": f"/usr/local/cuda-{toolkit}",
-                "PATH": f"/usr/local/cuda-{toolkit}/bin:{path}",
-            }
+            values |= {"CUDA_HOME": f"/usr/local/cuda-{toolkit}", "PATH": f"/usr/local/cuda-{toolkit}/bin:{path}"}
         if self.entry.runtime == "vllm":
             values |= {"VLLM_NO_USAGE_STATS": "1", "VLLM_ENGINE_READY_TIMEOUT_S": str(START_SECONDS)}
             if self.entry.api_key:

@@ -27,13 +27,9 @@ class RoceRail(Rail):
 
 def roce_rails(context: Context) -> list[RoceRail]:
     decided = context.cluster.lock.rails
-    addresses = (
-        [IPv4Interface((a, decided.prefix)) for a in decided.addresses[context.node.name]] if decided else []
-    )
+    addresses = [IPv4Interface((a, decided.prefix)) for a in decided.addresses[context.node.name]] if decided else []
     return [
-        RoceRail(
-            rail.index, rail.nic, rail.gpus, address, gateway(address.network), _FIRST_TABLE + rail.index
-        )
+        RoceRail(rail.index, rail.nic, rail.gpus, address, gateway(address.network), _FIRST_TABLE + rail.index)
         for rail, address in zip(context.rails, addresses, strict=False)
     ]
 
@@ -62,12 +58,7 @@ def declare(context: Context, waits_for: Mapping[int, str | None]) -> Iterator[R
     yield from boot_script("roce", script, "RoCE addresses, routes and QoS")
 
     def setting(
-        rail: RoceRail,
-        name: str,
-        part: str,
-        read: Callable[[Context, RoceRail], str],
-        wanted: str,
-        disturbs: Disturbs,
+        rail: RoceRail, name: str, part: str, read: Callable[[Context, RoceRail], str], wanted: str, disturbs: Disturbs
     ) -> Setting:
         return Setting(
             name=f"rail {rail.index} {name}",
@@ -100,13 +91,8 @@ def _address(context: Context, rail: RoceRail) -> str:
         return "absent"
     routes = {Route(table, rail.address.network, name, None)}
     if fabric.subnet and fabric.cross_rail != "none":
-        routes.add(
-            Route(table, fabric.subnet, name, str(rail.gateway) if fabric.cross_rail == "routed" else None)
-        )
-    if (
-        routes != {r for r in network.routes if r.table == table}
-        or (str(rail.address.ip), table) not in network.rules
-    ):
+        routes.add(Route(table, fabric.subnet, name, str(rail.gateway) if fabric.cross_rail == "routed" else None))
+    if routes != {r for r in network.routes if r.table == table} or (str(rail.address.ip), table) not in network.rules:
         return f"{rail.address} without its source routing"
     if not _sysctls(context).items() <= context.facts[INTERFACE_SETTINGS].get(name, {}).items():
         return f"{rail.address} without its ARP settings"
@@ -129,9 +115,7 @@ def pfc_found(context: Context, rail: Rail) -> str:
     if qos is None:
         raise ToolFailed(f"{interface_name(rail)} reports no QoS settings")
     paused = " ".join(map(str, qos.pfc_priorities)) or "none"
-    return (
-        f"trust {qos.trust}, DSCP {dscp} on priority {qos.dscp_priorities.get(dscp, 'none')}, PFC on {paused}"
-    )
+    return f"trust {qos.trust}, DSCP {dscp} on priority {qos.dscp_priorities.get(dscp, 'none')}, PFC on {paused}"
 
 
 def ecn_wanted(context: Context) -> str:

@@ -10,7 +10,7 @@ from rackwright.facts.software import ACCOUNTS, UNITS
 from rackwright.roles import driver, fabric_manager, nccl
 from rackwright.roles.context import Context
 from rackwright.roles.replica import EXCLUDED_FILES, MODELS_DIR, START_SECONDS, UNIT_PREFIX, Replica
-from rackwright.roles.templating import RELOAD_UNITS, SCRIPTS, UNIT_DIR, render, text
+from rackwright.roles.templating import SCRIPTS, render, text, unit_file
 from rackwright.state.files import Artifact, File
 from rackwright.state.packages import Package
 from rackwright.state.resource import Disturbs, Resource
@@ -26,12 +26,7 @@ def declare(context: Context) -> Iterator[Resource]:
     replica = Replica(context, context.replica) if context.replica else None
     for name in context.facts.maybe(UNITS) or ():
         if name.startswith(UNIT_PREFIX) and not (replica and name == replica.unit):
-            yield Unit(
-                name=name,
-                boot="retired",
-                reason="the spec no longer places it here",
-                disturbs=Disturbs.SERVICE,
-            )
+            yield Unit(name=name, boot="retired", reason="the spec no longer places it here", disturbs=Disturbs.SERVICE)
     if replica:
         yield from _software(replica)
         yield from _service(replica)
@@ -86,11 +81,7 @@ def _software(replica: Replica) -> Iterator[Resource]:
         )
         reason = f"revision {decided.revision}"
         yield Artifact(
-            name=f"model {entry.model}",
-            marker=replica.model_marker,
-            command=download,
-            limit=86400,
-            reason=reason,
+            name=f"model {entry.model}", marker=replica.model_marker, command=download, limit=86400, reason=reason
         )
 
 
@@ -102,23 +93,17 @@ def _service(replica: Replica) -> Iterator[Resource]:
     if entry.api_key:
         key = context.reveal(entry.api_key)
         header = f"Authorization: Bearer {key}\n".encode()
-        yield File(
-            path=replica.setting_file("header"), content=header, mode=0o600, reason="lets the checks ask it"
-        )
+        yield File(path=replica.setting_file("header"), content=header, mode=0o600, reason="lets the checks ask it")
         if entry.runtime == "sglang":
             content = f"api-key: {json.dumps(key)}\n".encode()
             settings.append(
                 File(
-                    path=replica.setting_file("yaml"),
-                    content=content,
-                    mode=0o640,
-                    owner=f"root:{USER}",
-                    reason=reason,
+                    path=replica.setting_file("yaml"), content=content, mode=0o640, owner=f"root:{USER}", reason=reason
                 )
             )
 
     read_at_start = [*settings, nccl.configuration(context)]
-    unit = File(path=f"{UNIT_DIR}/{replica.unit}.service", content=b"", reason=reason, then=RELOAD_UNITS)
+    unit = unit_file(f"{replica.unit}.service", b"", reason)
     content = render(
         "runtime/replica.service",
         entry=entry,
@@ -135,10 +120,7 @@ def _service(replica: Replica) -> Iterator[Resource]:
     )
     unit = replace(unit, content=content)
     yield File(
-        path=_HELPER,
-        content=render("runtime/replica.sh", drain_seconds=DRAIN_SECONDS),
-        mode=0o755,
-        reason=reason,
+        path=_HELPER, content=render("runtime/replica.sh", drain_seconds=DRAIN_SECONDS), mode=0o755, reason=reason
     )
     yield from (*settings, unit)
     yield Unit(name=replica.unit, reason=reason)

@@ -10,7 +10,7 @@ from rackwright.facts.software import UNITS
 from rackwright.plan.decisions import subnet_manager_candidates
 from rackwright.roles import fabric, ofed
 from rackwright.roles.context import Context
-from rackwright.roles.templating import RELOAD_UNITS, SCRIPTS, UNIT_DIR, lines_file, render
+from rackwright.roles.templating import SCRIPTS, lines_file, render, unit_file
 from rackwright.state.files import File
 from rackwright.state.packages import Package
 from rackwright.state.resource import Resource
@@ -32,11 +32,7 @@ def own_guids(context: Context, running: bool = False) -> dict[str, int]:
 
     `running` leaves out hosts where Rackwright's opensm isn't running, whose master is somebody else's.
     """
-    guids = {
-        host: guid
-        for host, guid in (context.facts.maybe(OWN_MANAGERS) or {}).items()
-        if host in hosts(context)
-    }
+    guids = {host: guid for host, guid in (context.facts.maybe(OWN_MANAGERS) or {}).items() if host in hosts(context)}
     for host in hosts(context):
         peer = context if host == context.node.name else context.peers.get(host)
         with suppress(Unobserved):
@@ -78,6 +74,6 @@ def _opensm(context: Context) -> Iterator[Resource]:
     known = [f"{host}={guid:#x}" for host, guid in own_guids(context).items()]
     yield lines_file(OWN_MANAGERS_FILE, known, "tells Rackwright's subnet managers from anyone else's")
     unit = render("subnet_manager/opensm.service", script=script.path, stamp=stamp_path(UNIT))
-    yield File(path=f"{UNIT_DIR}/{UNIT}.service", content=unit, reason=reason, then=RELOAD_UNITS)
+    yield unit_file(f"{UNIT}.service", unit, reason)
     yield Unit(name=UNIT, reason=reason)
     yield Service(name=UNIT, inputs=(script,), reason=reason)

@@ -8,12 +8,10 @@ from typing import Any
 import jinja2
 
 from rackwright.state.files import File
-from rackwright.state.resource import Resource
+from rackwright.state.resource import Disturbs, Resource
 from rackwright.state.units import Unit
 
 SCRIPTS = "/usr/local/lib/rackwright"
-UNIT_DIR = "/etc/systemd/system"
-RELOAD_UNITS = "systemctl daemon-reload"
 
 
 def unit_word(text: object) -> str:
@@ -37,9 +35,7 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals["header"] = "# Managed by Rackwright. A rerun replaces edits, so change the spec instead."
-_TEMPLATES.filters.update(
-    sh=lambda value: quote(str(value)), unit_word=unit_word, environment_value=environment_value
-)
+_TEMPLATES.filters.update(sh=lambda value: quote(str(value)), unit_word=unit_word, environment_value=environment_value)
 
 
 def text(template: str, **values: Any) -> str:
@@ -54,9 +50,18 @@ def lines_file(path: str, lines: list[str], reason: str, then: str | None = None
     return File(path=path, content=render("common/lines", lines=lines), reason=reason, then=then)
 
 
+def unit_file(name: str, content: bytes, reason: str) -> File:
+    return File(
+        path=f"/etc/systemd/system/{name}",
+        content=content,
+        reason=reason,
+        then="systemctl daemon-reload",
+        disturbs=Disturbs.CONTAINERS,
+    )
+
+
 def drop_in(unit: str, content: bytes, reason: str) -> File:
-    path = f"{UNIT_DIR}/{unit}.service.d/rackwright.conf"
-    return File(path=path, content=content, reason=reason, then=RELOAD_UNITS)
+    return unit_file(f"{unit}.service.d/rackwright.conf", content, reason)
 
 
 def boot_script(name: str, content: bytes, description: str) -> list[Resource]:
@@ -65,6 +70,6 @@ def boot_script(name: str, content: bytes, description: str) -> list[Resource]:
     unit = render("common/boot.service", script=script, description=description)
     return [
         File(path=script, content=content, mode=0o755, reason=reason),
-        File(path=f"{UNIT_DIR}/rackwright-{name}.service", content=unit, reason=reason, then=RELOAD_UNITS),
+        unit_file(f"rackwright-{name}.service", unit, reason),
         Unit(name=f"rackwright-{name}", reason=reason),
     ]

@@ -43,7 +43,5 @@ CUDA_KEY_FILE = "3bf863cc.pub"
 
 def driver_packages(system: str, branch: int) -> rows.DriverPackages:
     return next(
-        row
-        for row in DRIVER_PACKAGES.values()
-        if row.system == system and row.branches[0] <= branch <= row.branches[1]
+        row for row in DRIVER_PACKAGES.values() if row.system == system and row.branches[0] <= branch <= row.branches[1]
     )

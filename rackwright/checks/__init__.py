@@ -4,13 +4,6 @@ from rackwright.checks import fabric, gpu, hardware, serving, system, tuning
 from rackwright.checks.check import Check, Result, Verdict
 
 PREFLIGHT_CHECKS: list[Check] = hardware.CHECKS
-CHECKS: list[Check] = [
-    *PREFLIGHT_CHECKS,
-    *system.CHECKS,
-    *gpu.CHECKS,
-    *fabric.CHECKS,
-    *tuning.CHECKS,
-    *serving.CHECKS,
-]
+CHECKS: list[Check] = [*PREFLIGHT_CHECKS, *system.CHECKS, *gpu.CHECKS, *fabric.CHECKS, *tuning.CHECKS, *serving.CHECKS]
 
 __all__ = ["CHECKS", "PREFLIGHT_CHECKS", "Check", "Result", "Verdict"]

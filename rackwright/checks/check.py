@@ -73,9 +73,7 @@ class Checks(list[Check]):
         """The function's name, with hyphens, is the check's stable name."""
 
         def register(observe: Callable[[Context], Finding]) -> Callable[[Context], Finding]:
-            self.append(
-                Check(observe.__name__.replace("_", "-"), role, observe, remedy, applies, probe, settles)
-            )
+            self.append(Check(observe.__name__.replace("_", "-"), role, observe, remedy, applies, probe, settles))
             return observe
 
         return register
@@ -97,12 +95,9 @@ def each_rail(context: Context, fault: Callable[[Rail], str | None], otherwise: 
     faulty: dict[str, list[str]] = {}
     for rail in context.rails:
         if found := fault(rail):
-            faulty.setdefault(found, []).append(
-                f"rail {rail.index} ({rail.nic.rdma_device or rail.nic.address})"
-            )
+            faulty.setdefault(found, []).append(f"rail {rail.index} ({rail.nic.rdma_device or rail.nic.address})")
     return judge(
-        (f"{', '.join(rails)}: {found}" for found, rails in faulty.items()),
-        f"{len(context.rails)} rails: {otherwise}",
+        (f"{', '.join(rails)}: {found}" for found, rails in faulty.items()), f"{len(context.rails)} rails: {otherwise}"
     )
 
 

@@ -4,24 +4,15 @@ import re
 from contextlib import suppress
 from ipaddress import IPv4Address
 
-from rackwright.checks.check import (
-    APPLY,
-    Checks,
-    Finding,
-    Verdict,
-    each_rail,
-    expect,
-    judge,
-    on_fabric,
-    with_rdma,
-)
+from rackwright.checks.check import APPLY, Checks, Finding, Verdict, each_rail, expect, judge, on_fabric, with_rdma
 from rackwright.facts.network import INTERFACE_SETTINGS, NETWORK
 from rackwright.facts.probe import Probe, Unobserved
 from rackwright.facts.rdma import MASTERS
 from rackwright.facts.software import UNITS
 from rackwright.facts.text import for_each, sections
 from rackwright.hardware.rails import Rail
-from rackwright.roles import fabric, roce, subnet_manager as subnet_manager_role
+from rackwright.roles import fabric, roce
+from rackwright.roles import subnet_manager as subnet_manager_role
 from rackwright.roles.context import Context, interface_name, rdma_name
 
 CHECKS = Checks()
@@ -29,9 +20,7 @@ _ROCE = on_fabric("roce")
 _IP_AND_ICMP_HEADERS = 28
 
 
-@CHECKS.add(
-    "fabric", f"{APPLY} If a reboot didn't load the firmware setting, power-cycle the server.", with_rdma
-)
+@CHECKS.add("fabric", f"{APPLY} If a reboot didn't load the firmware setting, power-cycle the server.", with_rdma)
 def link_type(context: Context) -> Finding:
     """Every rail runs the fabric's link layer."""
     wanted = fabric.LINK_LAYERS[context.node.fabric.kind]
@@ -88,9 +77,7 @@ def roce_gids(context: Context) -> Finding:
 
     def fault(rail: Rail) -> str | None:
         return (
-            None
-            if addresses.get(rail.index) in context.port(rail).roce_v2_addresses
-            else "no v2 GID for its address"
+            None if addresses.get(rail.index) in context.port(rail).roce_v2_addresses else "no v2 GID for its address"
         )
 
     return each_rail(context, fault, "each has its v2 GID")
@@ -105,9 +92,7 @@ def roce_qos(context: Context) -> Finding:
             return "not an Ethernet port"
         if (found := roce.pfc_found(context, rail)) != roce.pfc_wanted(context):
             return found
-        if context.node.has_vendor_ofed and (found := roce.ecn_found(context, rail)) != roce.ecn_wanted(
-            context
-        ):
+        if context.node.has_vendor_ofed and (found := roce.ecn_found(context, rail)) != roce.ecn_wanted(context):
             return found
         return None
 
@@ -131,13 +116,7 @@ def roce_routes(context: Context) -> Finding:
 
     def fault(rail: Rail) -> str | None:
         leaves = re.findall(r" dev (\S+)", answers.get(addresses.get(rail.index, ""), ""))
-        return (
-            None
-            if leaves == [interface_name(rail)]
-            else f"leaves through {leaves[0]}"
-            if leaves
-            else "no route"
-        )
+        return None if leaves == [interface_name(rail)] else f"leaves through {leaves[0]}" if leaves else "no route"
 
     return each_rail(context, fault, "each sends through its own port")
 
@@ -151,11 +130,7 @@ def _partners(context: Context) -> dict[int, list[IPv4Address]]:
         with suppress(Unobserved):
             for rail in roce.roce_rails(peer):
                 found = partners.get(rail.index)
-                if (
-                    found is not None
-                    and len(found) < 2
-                    and rail.address.ip in peer.port(rail).roce_v2_addresses
-                ):
+                if found is not None and len(found) < 2 and rail.address.ip in peer.port(rail).roce_v2_addresses:
                     found.append(rail.address.ip)
         if all(len(found) == 2 for found in partners.values()):
             break
@@ -164,9 +139,7 @@ def _partners(context: Context) -> dict[int, list[IPv4Address]]:
 
 def _pings(context: Context) -> Probe[dict[str, tuple[int, str]]]:
     partners = _partners(context)
-    pairs = " ".join(
-        f"{r.address.ip},{target}" for r in roce.roce_rails(context) for target in partners[r.index]
-    )
+    pairs = " ".join(f"{r.address.ip},{target}" for r in roce.roce_rails(context) for target in partners[r.index])
     size = context.node.fabric.mtu - _IP_AND_ICMP_HEADERS
     ping = f'ping -q -c 1 -w 3 -M do -s {size} -I "${{subject%,*}}" "${{subject#*,}}"'
     return Probe("ping", for_each(pairs, ping), sections)
@@ -207,9 +180,7 @@ def ethernet_speed(context: Context) -> Finding:
     megabits = int(settings.get(name, {}).get("speed", -1))
     if megabits <= 0:
         raise Unobserved(f"{name or 'the management port'} doesn't report its speed")
-    return expect(
-        megabits >= wanted * 1000, f"{name} runs at {megabits / 1000:g} Gb/s; the spec says {wanted}"
-    )
+    return expect(megabits >= wanted * 1000, f"{name} runs at {megabits / 1000:g} Gb/s; the spec says {wanted}")
 
 
 @CHECKS.add(
@@ -221,17 +192,11 @@ def ethernet_speed(context: Context) -> Finding:
 def subnet_manager(context: Context) -> Finding:
     """Every rail sees a master subnet manager, and opensm runs where it should."""
     masters = context.facts[MASTERS]
-    verdict, evidence = each_rail(
-        context, lambda rail: None if masters.get(rdma_name(rail)) else "sees none", ""
-    )
+    verdict, evidence = each_rail(context, lambda rail: None if masters.get(rdma_name(rail)) else "sees none", "")
     if verdict == Verdict.FAIL:
         return verdict, evidence
     decided = context.cluster.lock.subnet_managers
-    if (
-        decided
-        and context.node.name in decided.hosts
-        and not context.facts[UNITS][subnet_manager_role.UNIT].active
-    ):
+    if decided and context.node.name in decided.hosts and not context.facts[UNITS][subnet_manager_role.UNIT].active:
         return Verdict.FAIL, f"{subnet_manager_role.UNIT} should run here and doesn't"
     seen = {f"{m.guid:#x} with priority {m.priority}" for r in context.rails if (m := masters[rdma_name(r)])}
     return Verdict.PASS, f"the master is {', '.join(sorted(seen))}"

@@ -12,11 +12,14 @@ from rackwright.facts.system import MODULES
 from rackwright.hardware.rails import Rail
 from rackwright.plan.cluster import Cluster
 from rackwright.plan.nodes import NodePlan
-from rackwright.roles import driver, fabric_manager as fabric_manager_role, gpudirect
+from rackwright.roles import driver, gpudirect
+from rackwright.roles import fabric_manager as fabric_manager_role
 from rackwright.roles.context import Context, rdma_name
 
 CHECKS = Checks()
-_SAFE_RESTART = "Run `rackwright apply`. It resets the GPUs first: restarting the fabric manager alone breaks collectives."
+_SAFE_RESTART = (
+    "Run `rackwright apply`. It resets the GPUs first: restarting the fabric manager alone breaks collectives."
+)
 _NEAR_TO_FAR = ["PIX", "PXB", "PHB", "NODE", "SYS"]
 
 
@@ -24,9 +27,7 @@ def _with_nvswitch(cluster: Cluster, node: NodePlan) -> bool:
     return node.server.nvswitches > 0
 
 
-@CHECKS.add(
-    "driver", "Run `rackwright apply`. If the driver is in place, read `dmesg | grep NVRM` on the node."
-)
+@CHECKS.add("driver", "Run `rackwright apply`. If the driver is in place, read `dmesg | grep NVRM` on the node.")
 def gpu_count(context: Context) -> Finding:
     """The driver answers for every GPU on the bus."""
     seen = {gpu.address for gpu in context.facts[GPUS]}
@@ -57,9 +58,7 @@ def _candidates(context: Context) -> Probe[list[tuple[str, str, str]]]:
         raise ToolFailed("no driver release is decided yet")
     names = " ".join(map(quote, driver.family(context)))
     pattern = r"^(\S+):\n +Installed: (\S+)\n +Candidate: (\S+)"
-    return Probe(
-        "apt-policy", f"apt-cache policy {names}", lambda text: re.findall(pattern, text, flags=re.M), 60
-    )
+    return Probe("apt-policy", f"apt-cache policy {names}", lambda text: re.findall(pattern, text, flags=re.M), 60)
 
 
 @CHECKS.add("driver", probe=_candidates)
@@ -98,9 +97,7 @@ def fabric_state(context: Context) -> Finding:
     """Every GPU has joined the NVLink fabric."""
     states = context.facts[FABRIC]
     faults = (
-        f"{gpu}: {s.state}, {s.status}"
-        for gpu, s in states.items()
-        if (s.state, s.status) != ("Completed", "Success")
+        f"{gpu}: {s.state}, {s.status}" for gpu, s in states.items() if (s.state, s.status) != ("Completed", "Success")
     )
     return judge(faults, f"Completed on {len(states)} GPUs") if states else (Verdict.FAIL, "no GPU answered")
 
@@ -118,14 +115,11 @@ def nvlink_state(context: Context) -> Finding:
         raise Unobserved("MIG hides the links")
     counts = {gpu.address: len(links.get(gpu.index) or []) for gpu in context.facts[GPUS]}
     return judge(
-        (f"{gpu} has {n} of {wanted} links up" for gpu, n in counts.items() if n != wanted),
-        f"{wanted} links a GPU",
+        (f"{gpu} has {n} of {wanted} links up" for gpu, n in counts.items() if n != wanted), f"{wanted} links a GPU"
     )
 
 
-@CHECKS.add(
-    "gpudirect", "Run `rackwright apply`. With the in-box stack, use `driver.module: open`.", with_rdma
-)
+@CHECKS.add("gpudirect", "Run `rackwright apply`. With the in-box stack, use `driver.module: open`.", with_rdma)
 def peer_memory(context: Context) -> Finding:
     """A NIC can reach GPU memory: through nvidia_peermem with OFED, through dma-buf without."""
     modules = context.facts[MODULES]
@@ -146,11 +140,7 @@ def acs(context: Context) -> Finding:
     return expect(not still_on, f"on at {still_on}" if still_on else f"off at {len(ports)} ports")
 
 
-@CHECKS.add(
-    "gpudirect",
-    "Compare `nvidia-smi topo -m` with the rail map, and name the rails in `nics.pci`.",
-    with_rdma,
-)
+@CHECKS.add("gpudirect", "Compare `nvidia-smi topo -m` with the rail map, and name the rails in `nics.pci`.", with_rdma)
 def rail_map(context: Context) -> Finding:
     """The driver agrees that each GPU is paired with its nearest rail."""
     distances = context.facts[TOPOLOGY].distances
@@ -165,10 +155,6 @@ def rail_map(context: Context) -> Finding:
     def fault(rail: Rail) -> str | None:
         gpu = rail.gpus[0].address
         own, best = distance(gpu, rail), min(distance(gpu, other) for other in context.rails)
-        return (
-            f"{_NEAR_TO_FAR[own]} from {gpu}, which has a rail at {_NEAR_TO_FAR[best]}"
-            if own > best
-            else None
-        )
+        return f"{_NEAR_TO_FAR[own]} from {gpu}, which has a rail at {_NEAR_TO_FAR[best]}" if own > best else None
 
     return each_rail(context, fault, "each is the nearest to its GPU")

@@ -25,8 +25,7 @@ def supported_os(context: Context) -> Finding:
 
 
 @CHECKS.add(
-    "preflight",
-    "Correct `hardware` in the spec. If it is right, a part is off the bus: power-cycle the server.",
+    "preflight", "Correct `hardware` in the spec. If it is right, a part is off the bus: power-cycle the server."
 )
 def gpu_inventory(context: Context) -> Finding:
     """The PCI bus holds the GPUs and NVSwitches that the spec's server has."""
@@ -40,9 +39,7 @@ def gpu_inventory(context: Context) -> Finding:
 
 
 @CHECKS.add(
-    "preflight",
-    "Correct `nics` in the spec; `nics.pci` names the rails outright. Or reseat the card.",
-    with_rdma,
+    "preflight", "Correct `nics` in the spec; `nics.pci` names the rails outright. Or reseat the card.", with_rdma
 )
 def rail_inventory(context: Context) -> Finding:
     """The rail map has as many adapters of the spec's model as the spec says."""
@@ -51,9 +48,7 @@ def rail_inventory(context: Context) -> Finding:
     if len(rails) == node.rail_count:
         return expect(True, found)
     titles = {nic.device_id: nic.title for nic in catalog.NICS.values()}
-    cards = {
-        d.card: titles.get(d.device_id, f"15b3:{d.device_id}") for d in context.facts[TREE] if d.is_connectx
-    }
+    cards = {d.card: titles.get(d.device_id, f"15b3:{d.device_id}") for d in context.facts[TREE] if d.is_connectx}
     present = ", ".join(f"{count} x {title}" for title, count in Counter(cards.values()).items()) or "none"
     return expect(
         False,

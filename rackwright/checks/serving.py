@@ -12,7 +12,9 @@ from rackwright.roles.replica import Replica
 
 CHECKS = Checks()
 QUESTION = "What is the capital of France?"
-_REMEDY = "Run `rackwright apply`. If the replica doesn't start, read `journalctl -u 'rackwright-replica-*'` on the node."
+_REMEDY = (
+    "Run `rackwright apply`. If the replica doesn't start, read `journalctl -u 'rackwright-replica-*'` on the node."
+)
 
 
 def _replica(context: Context) -> Replica:
@@ -39,17 +41,13 @@ def replica_service(context: Context) -> Finding:
 def _parse_answer(text: str) -> str:
     message = json.loads(text)["choices"][0]["message"]
     # A reasoning model may spend all of its few tokens thinking.
-    return str(
-        message.get("content") or message.get("reasoning_content") or message.get("reasoning") or ""
-    ).strip()
+    return str(message.get("content") or message.get("reasoning_content") or message.get("reasoning") or "").strip()
 
 
 def _ask(context: Context) -> Probe[str]:
     replica = _replica(context)
     messages = [{"role": "user", "content": QUESTION}]
-    request = json.dumps(
-        {"model": replica.entry.name, "messages": messages, "max_tokens": 12, "temperature": 0}
-    )
+    request = json.dumps({"model": replica.entry.name, "messages": messages, "max_tokens": 12, "temperature": 0})
     key = f"--header @{replica.setting_file('header')}" if replica.entry.api_key else ""
     command = (
         f"curl --silent --show-error --fail --globoff --noproxy '*' {key} --header 'Content-Type: application/json' "

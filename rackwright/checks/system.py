@@ -50,15 +50,11 @@ def memlock_limit(context: Context) -> Finding:
     """All of pam_limits' files together leave locked memory unlimited."""
     limits = context.facts[MEMLOCK]
     keys = [f"{who} {kind}" for who in ("*", "root") for kind in ("soft", "hard")]
-    return judge(
-        (f"{k} is {limits.get(k, 'unset')}" for k in keys if limits.get(k) != "unlimited"), "unlimited"
-    )
+    return judge((f"{k} is {limits.get(k, 'unset')}" for k in keys if limits.get(k) != "unlimited"), "unlimited")
 
 
 @CHECKS.add(
-    "base",
-    "Name time servers that the nodes can reach in `time.servers`, and run `rackwright apply`.",
-    settles=True,
+    "base", "Name time servers that the nodes can reach in `time.servers`, and run `rackwright apply`.", settles=True
 )
 def time_sync(context: Context) -> Finding:
     """chrony follows a time source."""
@@ -78,9 +74,7 @@ def ofed_version(context: Context) -> Finding:
         return Verdict.FAIL, f"{name} is {found or 'not installed'}; wanted {wanted or title}"
     release = context.facts[OFED_RELEASE]
     running = context.facts[MODULES]["mlx5_core"].disk_is_loaded
-    return expect(
-        running, f"{release} is {'running' if running else 'installed, but another mlx5_core is loaded'}"
-    )
+    return expect(running, f"{release} is {'running' if running else 'installed, but another mlx5_core is loaded'}")
 
 
 @CHECKS.add("ofed", applies=with_rdma)
@@ -88,8 +82,7 @@ def rdma_modules(context: Context) -> Finding:
     """The modules that programs reach the adapters through are loaded."""
     modules = context.facts[MODULES]
     return judge(
-        (f"{n} is not loaded" for n in ofed.RDMA_MODULES if not modules[n].loaded),
-        " ".join(ofed.RDMA_MODULES),
+        (f"{n} is not loaded" for n in ofed.RDMA_MODULES if not modules[n].loaded), " ".join(ofed.RDMA_MODULES)
     )
 
 
@@ -97,6 +90,4 @@ def rdma_modules(context: Context) -> Finding:
 def rdma_tools(context: Context) -> Finding:
     """The RDMA libraries find every rail."""
     devices = context.facts[IBSTAT]
-    return each_rail(
-        context, lambda rail: None if rdma_name(rail) in devices else "not in ibstat", "ibstat lists them"
-    )
+    return each_rail(context, lambda rail: None if rdma_name(rail) in devices else "not in ibstat", "ibstat lists them")

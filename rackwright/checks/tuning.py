@@ -24,11 +24,7 @@ def irq_affinity(context: Context) -> Finding:
             raise Unobserved(f"{rail.nic.address} has no interrupt that can be read")
         node = rail.nic.numa_node
         own = set(rail.nic.local_cpus if node is None else context.facts[NODES].get(node, ()))
-        stray = [
-            f"IRQ {irq} on CPUs {format_cpu_list(cpus)}"
-            for irq, cpus in irqs.items()
-            if not own.issuperset(cpus)
-        ]
+        stray = [f"IRQ {irq} on CPUs {format_cpu_list(cpus)}" for irq, cpus in irqs.items() if not own.issuperset(cpus)]
         return f"{len(stray)} off NUMA node {node}, such as {stray[0]}" if stray else None
 
     return each_rail(context, fault, "all on their own NUMA node")
@@ -83,12 +79,8 @@ def nccl_settings(context: Context) -> Finding:
     if not bootstrap or not any(selects(bootstrap, name) for name in context.facts[NETWORK].interfaces):
         faults.append(f"NCCL_SOCKET_IFNAME is {bootstrap or 'unset'}, which selects no interface")
     if node.fabric.kind == "roce" and found.get("NCCL_IB_TC") != str(node.fabric.traffic_class):
-        faults.append(
-            f"NCCL_IB_TC is {found.get('NCCL_IB_TC', 'unset')}, so traffic misses the lossless class"
-        )
+        faults.append(f"NCCL_IB_TC is {found.get('NCCL_IB_TC', 'unset')}, so traffic misses the lossless class")
     for name in ("NCCL_IB_GID_INDEX", "NCCL_IB_DISABLE", "NCCL_P2P_DISABLE", "NCCL_ALGO", "NCCL_PROTO"):
         if name in found and name not in node.settings.nccl.settings:
             faults.append(f"{name} is set, and the spec doesn't ask for it")
-    return judge(
-        faults, " ".join(f"{name}={value}" for name, value in found.items() if name != "NCCL_IB_HCA")
-    )
+    return judge(faults, " ".join(f"{name}={value}" for name, value in found.items() if name != "NCCL_IB_HCA"))

@@ -44,9 +44,7 @@ def _resolved(cluster: "Cluster") -> dict[str, Any]:
             **node.settings.model_dump(mode="json"),
             "gpus": node.server.gpus,
             "rails": node.rail_count,
-            "rail_addresses": [f"{address}/{rails.prefix}" for address in rails.addresses[node.name]]
-            if rails
-            else [],
+            "rail_addresses": [f"{address}/{rails.prefix}" for address in rails.addresses[node.name]] if rails else [],
         }
         for node in cluster.nodes.values()
     ]
@@ -76,9 +74,7 @@ def apply(
     dry: Annotated[bool, typer.Option("--dry", help="Show the changes and make none.")] = False,
     limit: Limit = None,
     allow_reboot: Annotated[bool, typer.Option("--allow-reboot", help="Act as `reboot: when-idle`.")] = False,
-    allow_restart: Annotated[
-        bool, typer.Option("--allow-restart", help="May stop its own replicas.")
-    ] = False,
+    allow_restart: Annotated[bool, typer.Option("--allow-restart", help="May stop its own replicas.")] = False,
     allow_disruption: Annotated[
         bool, typer.Option("--allow-disruption", help="Go ahead despite other people's GPU work.")
     ] = False,
@@ -93,12 +89,12 @@ def apply(
     from rackwright.run.session import Session
 
     package = Path(__file__).parents[1]
-    data = dict(
-        allow_reboot=allow_reboot,
-        allow_restart=allow_restart,
-        allow_disruption=allow_disruption,
-        upgrade=upgrade,
-    )  # noqa: C408
+    data = {
+        "allow_reboot": allow_reboot,
+        "allow_restart": allow_restart,
+        "allow_disruption": allow_disruption,
+        "upgrade": upgrade,
+    }
     os.environ[SPEC_VARIABLE] = str(spec)
     sys.argv = [
         "pyinfra",
@@ -109,13 +105,11 @@ def apply(
         str(package / "deploys" / "cluster.py"),
     ]
     try:
-        pyinfra_main()  # type: ignore[no-untyped-call]
+        pyinfra_main()
     except SystemExit as ended:
         # pyinfra knows only 0 and 1. The session also knows when nothing failed but something went unseen.
         session = Session.find(ctx_state.get()) if ctx_state.isset() else None
-        raise typer.Exit(
-            session.exit_status() or 1 if session and ended.code == 1 else int(ended.code or 0)
-        ) from None
+        raise typer.Exit(session.exit_status() or 1 if session and ended.code == 1 else int(ended.code or 0)) from None
 
 
 def verify(

@@ -12,8 +12,7 @@ from rackwright.cli.cluster import Spec
 from rackwright.errors import BadInput, Exit, RackwrightError
 
 app = typer.Typer(
-    help="Rehearse on simulated servers. RACKWRIGHT_LAB names the lab, if you run several.",
-    no_args_is_help=True,
+    help="Rehearse on simulated servers. RACKWRIGHT_LAB names the lab, if you run several.", no_args_is_help=True
 )
 Host = Annotated[str, typer.Argument(help="A host of the lab's spec.", show_default=False)]
 
@@ -99,9 +98,7 @@ def status() -> None:
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
-def ssh(
-    host: Host, command: Annotated[list[str] | None, typer.Argument(help="After --, as for ssh.")] = None
-) -> None:
+def ssh(host: Host, command: Annotated[list[str] | None, typer.Argument(help="After --, as for ssh.")] = None) -> None:
     """Log in to a node, or run a command there."""
     from rackwright.lab import control
     from rackwright.lab.place import Lab
@@ -127,9 +124,7 @@ def reboot(
 
 
 @app.command()
-def fault(
-    host: Host, name: Annotated[str, typer.Argument(help="One of `lab faults`.", show_default=False)]
-) -> None:
+def fault(host: Host, name: Annotated[str, typer.Argument(help="One of `lab faults`.", show_default=False)]) -> None:
     """Break something on a node."""
     from rackwright.lab import control
     from rackwright.lab.place import Lab

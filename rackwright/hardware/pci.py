@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from os.path import commonprefix
 
 NVIDIA = "10de"
 MELLANOX = "15b3"
@@ -42,7 +41,7 @@ class PciDevice:
         return self.vendor == MELLANOX and self.device_class in ("0200", "0207")
 
     def shared_bridges(self, other: "PciDevice") -> int:
-        return len(commonprefix([list(self.bridges), list(other.bridges)]))
+        return len(set(self.bridges) & set(other.bridges))
 
 
 class PciTree:

@@ -74,9 +74,7 @@ def _likeliest_model(adapters: list[PciDevice], gpus: list[PciDevice]) -> str | 
     return best.device_id if best else None
 
 
-def _pair_off(
-    gpus: list[PciDevice], nics: list[PciDevice], ports: Counter[str]
-) -> dict[PciDevice, PciDevice]:
+def _pair_off(gpus: list[PciDevice], nics: list[PciDevice], ports: Counter[str]) -> dict[PciDevice, PciDevice]:
     # At equal distance a single-port card wins: the dual-port one beside it is the storage adapter.
     # The sort is stable, so PCI order settles the rest.
     ranked = sorted(

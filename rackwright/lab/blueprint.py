@@ -20,9 +20,7 @@ def physical_profile(node: NodePlan, index: int) -> dict[str, Any]:
     devices: list[dict[str, Any]] = []
     for device in typical_tree(node.server, node.nic, node.rail_count, first_bus=0x10 + index % 2 * 0x37):
         identity = {"vendor": device.vendor, "device": device.device_id, "class": device.device_class}
-        devices.append(
-            {"address": device.address, **identity, "bridges": device.bridges, "socket": device.numa_node}
-        )
+        devices.append({"address": device.address, **identity, "bridges": device.bridges, "socket": device.numa_node})
     ports = [device for device in devices if device["class"] == "0200"]
     for port in ports:
         # The typical tree's rails are its only single-port cards.
@@ -38,9 +36,7 @@ def physical_profile(node: NodePlan, index: int) -> dict[str, Any]:
         "address": f"{IPv4Address(GATEWAY) + 1 + index}/24",
         "mirror": MIRROR,
         "fabric": {"layer": "InfiniBand" if node.fabric.kind == "infiniband" else "Ethernet"},
-        "sockets": [
-            list(range(socket * CPUS_PER_SOCKET, (socket + 1) * CPUS_PER_SOCKET)) for socket in range(2)
-        ],
+        "sockets": [list(range(socket * CPUS_PER_SOCKET, (socket + 1) * CPUS_PER_SOCKET)) for socket in range(2)],
         "gpu": {"name": node.gpu.title, **gpu},
         "pci": devices,
     }
@@ -58,9 +54,7 @@ def hub_models(cluster: Cluster) -> dict[str, dict[str, Any]]:
     models = {}
     for entry in cluster.spec.serving:
         row = catalog.MODELS.get(entry.model)
-        heads = (
-            {"num_attention_heads": row.attention_heads, "num_key_value_heads": row.kv_heads} if row else {}
-        )
+        heads = {"num_attention_heads": row.attention_heads, "num_key_value_heads": row.kv_heads} if row else {}
         if not row and entry.tp:
             heads = {"num_attention_heads": entry.tp, "num_key_value_heads": entry.tp}
         models[entry.model] = {"config": heads, "gated": bool(row and row.gated)}
@@ -71,10 +65,7 @@ def named_versions(cluster: Cluster) -> dict[str, list[str]]:
     """The releases that the spec names, which the lab's mirror must hold."""
     named = [(entry.runtime, entry.version) for entry in cluster.spec.serving]
     for node in cluster.nodes.values():
-        named += [
-            ("driver", node.settings.driver.version),
-            (node.settings.ofed.kind, node.settings.ofed.version),
-        ]
+        named += [("driver", node.settings.driver.version), (node.settings.ofed.kind, node.settings.ofed.version)]
     return {kind: sorted({v for k, v in named if k == kind and v}) for kind, version in named if version}
 
 
@@ -89,11 +80,7 @@ def lab_spec(cluster: Cluster, lab: Lab, ports: dict[str, int]) -> dict[str, Any
         if pci := section.get("nics", {}).pop("pci", None):
             section["nics"]["count"] = len(pci)
     _anchor_secret_files(spec, cluster)
-    way_in = {
-        "key": str(lab.site / "key"),
-        "known_hosts": str(lab.site / "known_hosts"),
-        "config": "/dev/null",
-    }
+    way_in = {"key": str(lab.site / "key"), "known_hosts": str(lab.site / "known_hosts"), "config": "/dev/null"}
     spec["ssh"] = {"user": "admin", **spec.get("ssh", {}), **way_in}
     for host, port in ports.items():
         overrides.setdefault(host, {}).setdefault("ssh", {}).update(address="127.0.0.1", port=port)

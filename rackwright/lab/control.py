@@ -39,30 +39,16 @@ def find(lab: Lab, host: str) -> Node:
 
 
 def ssh_command(lab: Lab, node: Node, user: str | None = None) -> list[str]:
-    options = {
-        "UserKnownHostsFile": lab.site / "known_hosts",
-        "StrictHostKeyChecking": "yes",
-        "BatchMode": "yes",
-    }
+    options = {"UserKnownHostsFile": lab.site / "known_hosts", "StrictHostKeyChecking": "yes", "BatchMode": "yes"}
     return [
-        *(
-            "ssh",
-            "-F",
-            os.devnull,
-            "-i",
-            str(lab.site / "key"),
-            "-oIdentitiesOnly=yes",
-            "-oConnectTimeout=10",
-        ),
+        *("ssh", "-F", os.devnull, "-i", str(lab.site / "key"), "-oIdentitiesOnly=yes", "-oConnectTimeout=10"),
         *(f"-o{name}={value}" for name, value in options.items()),
         *("-p", str(node["port"]), "-l", user or node["user"], "127.0.0.1"),
     ]
 
 
 def as_root(lab: Lab, node: Node, command: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        [*ssh_command(lab, node, "root"), command], input="", capture_output=True, text=True
-    )
+    return subprocess.run([*ssh_command(lab, node, "root"), command], input="", capture_output=True, text=True)
 
 
 def await_nodes(lab: Lab, awaited: Sequence[Node], old_boot_id: str = "") -> None:
@@ -71,11 +57,7 @@ def await_nodes(lab: Lab, awaited: Sequence[Node], old_boot_id: str = "") -> Non
     def wait(node: Node) -> None:
         while time.monotonic() < deadline and lab.is_running() and not _has_failed(lab, node):
             answer = as_root(lab, node, _BOOT_ID)
-            if (
-                answer.returncode == 0
-                and answer.stdout != old_boot_id
-                and as_root(lab, node, _SETTLED).returncode == 0
-            ):
+            if answer.returncode == 0 and answer.stdout != old_boot_id and as_root(lab, node, _SETTLED).returncode == 0:
                 return
             time.sleep(0.2)
         raise RackwrightError(f"{node['host']} did not boot. The lab's logs end with:\n{_logs(lab, node)}")

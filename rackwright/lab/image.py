@@ -8,18 +8,13 @@ from rackwright.lab.place import CACHE, building, digest, run, write_files
 from rackwright.lab.sim.packages import tool
 
 ARCHIVE_VARIABLE = "RACKWRIGHT_LAB_DEBIAN"
-_INSTALLED = (
-    "systemd systemd-sysv dbus openssh-server sudo iproute2 python3 kmod procps ca-certificates irqbalance"
-)
+_INSTALLED = "systemd systemd-sysv dbus openssh-server sudo iproute2 python3 kmod procps ca-certificates irqbalance"
 # The real packages that the lab's archive offers. dkms comes without its compiler.
-_OFFERED = "chrony curl pciutils iputils-ping numactl python3-venv infiniband-diags ibverbs-utils opensm patch lsb-release"
+_OFFERED = (
+    "chrony curl pciutils iputils-ping numactl python3-venv infiniband-diags ibverbs-utils opensm patch lsb-release"
+)
 _NEED_A_REAL_FABRIC = ("sminfo", "opensm")
-_UNWANTED_UNITS = [
-    "apt-daily.timer",
-    "apt-daily-upgrade.timer",
-    "console-getty.service",
-    "systemd-logind.service",
-]
+_UNWANTED_UNITS = ["apt-daily.timer", "apt-daily-upgrade.timer", "console-getty.service", "systemd-logind.service"]
 
 _FILES = {
     "/opt/hardware/run": "#!/bin/sh\nPYTHONPATH=/opt/hardware exec /usr/bin/python3 -PSs "
@@ -39,7 +34,7 @@ _FILES = {
     "/etc/apt/apt.conf.d/90hardware": 'DPkg::Post-Invoke { "/usr/lib/hardware/stand-in"; };\n',
     "/etc/default/grub": 'GRUB_CMDLINE_LINUX=""\n',
     "/etc/ssh/sshd_config.d/lab.conf": "AuthorizedKeysFile /etc/ssh/lab_authorized_keys\n"
-    "HostKey /etc/hardware/host_key\nPasswordAuthentication no\n",
+    "HostKey /etc/hardware/host_key\nPasswordAuthentication no\nLogLevel VERBOSE\n",
     "/usr/lib/systemd/system/hardware.service": "[Unit]\nDescription=Simulated hardware\nDefaultDependencies=no\n"
     "Before=sysinit.target systemd-sysctl.service\n"
     "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/opt/hardware/run boot\n"
@@ -85,15 +80,7 @@ def _add_hardware(root: Path) -> None:
     for name in ("uname", "df"):
         (root / "usr/bin" / name).rename(root / "usr/lib/hardware" / name)
     for name in _NEED_A_REAL_FABRIC:
-        run(
-            "chroot",
-            root,
-            "dpkg-divert",
-            "--no-rename",
-            "--divert",
-            f"/usr/lib/hardware/{name}",
-            f"/usr/sbin/{name}",
-        )
+        run("chroot", root, "dpkg-divert", "--no-rename", "--divert", f"/usr/lib/hardware/{name}", f"/usr/sbin/{name}")
     write_files(root, _FILES)
     for unit in _UNWANTED_UNITS:
         (root / "etc/systemd/system" / unit).symlink_to("/dev/null")

@@ -22,32 +22,21 @@ def download_wheels() -> Path:
     with building(target) as folder:
         if folder:
             platforms = [f"--platform=manylinux{tag}_x86_64" for tag in ("_2_28", "_2_17", "2014")]
-            options = [
-                "--quiet",
-                "--only-binary=:all:",
-                "--python-version=3.11",
-                *platforms,
-                f"--dest={folder}",
-            ]
+            options = ["--quiet", "--only-binary=:all:", "--python-version=3.11", *platforms, f"--dest={folder}"]
             run(sys.executable, "-m", "pip", "download", *options, "uv", "huggingface_hub>=2")
     return target
 
 
 def build_mirror(image: Path, wheels: Path, versions: dict[str, list[str]]) -> Path:
     """`versions` adds releases that a spec names, under driver, doca-ofed, mlnx-ofed, vllm or sglang."""
-    target = (
-        CACHE
-        / f"mirror-{digest([Path(__file__), _SIM / 'packages.py', _SIM / 'systems.py'], image, versions)}"
-    )
+    target = CACHE / f"mirror-{digest([Path(__file__), _SIM / 'packages.py', _SIM / 'systems.py'], image, versions)}"
     with building(target) as folder:
         if folder:
             _make_certificates(folder)
             _build_index(folder / "www", wheels, versions)
             with tempfile.TemporaryDirectory() as keys:
                 try:
-                    _build_repositories(
-                        folder / "www", image, versions, ["gpg", "--batch", "--homedir", keys]
-                    )
+                    _build_repositories(folder / "www", image, versions, ["gpg", "--batch", "--homedir", keys])
                 finally:
                     run("gpgconf", "--homedir", keys, "--kill", "gpg-agent")
     return target
@@ -55,18 +44,7 @@ def build_mirror(image: Path, wheels: Path, versions: dict[str, list[str]]) -> P
 
 def _make_certificates(folder: Path) -> None:
     """An authority that only lab nodes trust. Its key is thrown away."""
-    new = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "ec",
-        "-pkeyopt",
-        "ec_paramgen_curve:P-256",
-        "-nodes",
-        "-days",
-        "3650",
-    ]
+    new = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "3650"]
     run(
         *new,
         "-subj",
@@ -133,9 +111,7 @@ def _build_repositories(www: Path, image: Path, versions: dict[str, list[str]], 
         for release in {*packages.DOCA_RELEASES, *versions.get("doca-ofed", [])}:
             flat(f"doca/{release}/{system.doca_folder}/x86_64", packages.doca_packages(release))
         for release in {*packages.MLNX_OFED_RELEASES, *versions.get("mlnx-ofed", [])}:
-            flat(
-                f"mlnx_ofed/{release}/{system.mlnx_ofed_folder}/x86_64", packages.mlnx_ofed_packages(release)
-            )
+            flat(f"mlnx_ofed/{release}/{system.mlnx_ofed_folder}/x86_64", packages.mlnx_ofed_packages(release))
 
 
 def _sign(folder: Path, gpg: list[str], **fields: str) -> None:
@@ -186,7 +162,8 @@ def _build_wheel(folder: Path, name: str, version: str) -> None:
     files = {
         f"{name}/__init__.py": launcher(name),
         "flashinfer/__main__.py": launcher("flashinfer") + "main()\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Dist: huggingface_hub\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        "Requires-Dist: huggingface_hub\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
     }

@@ -35,7 +35,8 @@ def build_model() -> Path:
             except Exception as error:
                 raise RackwrightError(
                     f"the lab can't fetch {MODEL} or llama.cpp: {error}\n"
-                    "It needs huggingface.co (or HF_ENDPOINT) and conda-forge once. Check the network, and run this again."
+                    "It needs huggingface.co (or HF_ENDPOINT) and conda-forge once. Check the network, "
+                    "and run this again."
                 ) from None
             _convert(folder / "hub", folder / "model.gguf")
     return target
@@ -48,9 +49,7 @@ def _download(folder: Path) -> None:
     disable_progress_bars()
     commit = str(model_info(MODEL).sha)
     patterns = ["*.json", "merges.txt", "model.safetensors"]
-    snapshot_download(
-        MODEL, revision=commit, local_dir=folder, allow_patterns=patterns, ignore_patterns=["*/*"]
-    )
+    snapshot_download(MODEL, revision=commit, local_dir=folder, allow_patterns=patterns, ignore_patterns=["*/*"])
     shutil.rmtree(folder / ".cache", ignore_errors=True)
     folder.with_name("commit").write_text(commit)
 
@@ -61,9 +60,7 @@ async def _install_llama(folder: Path) -> None:
     records = await rattler.solve(
         ["conda-forge"], ["llama.cpp * cpu*"], virtual_packages=rattler.VirtualPackage.detect()
     )
-    await rattler.install(
-        records, target_prefix=folder, cache_dir=folder.with_name("downloads"), show_progress=False
-    )
+    await rattler.install(records, target_prefix=folder, cache_dir=folder.with_name("downloads"), show_progress=False)
     shutil.rmtree(folder.with_name("downloads"))
 
 
@@ -98,17 +95,12 @@ def _convert(source: Path, target: Path) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
     tokenizer = json.loads((source / "tokenizer.json").read_text())
-    vocabulary, special = (
-        tokenizer["model"]["vocab"],
-        {token["content"] for token in tokenizer["added_tokens"]},
-    )
+    vocabulary, special = (tokenizer["model"]["vocab"], {token["content"] for token in tokenizer["added_tokens"]})
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
-    )
+    writer.add_token_types([gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens])
     gguf.SpecialVocab(source, load_merges=True).add_to_gguf(writer, quiet=True)
 
     for name, tensor in _tensors(source / "model.safetensors"):
@@ -117,11 +109,7 @@ def _convert(source: Path, target: Path) -> None:
         if kind in heads:
             # llama.cpp pairs neighbouring rows for rotary embedding, and the checkpoint pairs halves.
             tensor = tensor.reshape(heads[kind], 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-        stem = (
-            f"blk.{parts[2]}.{kind}"
-            if kind
-            else {"embed_tokens": "token_embd", "norm": "output_norm"}[parts[1]]
-        )
+        stem = f"blk.{parts[2]}.{kind}" if kind else {"embed_tokens": "token_embd", "norm": "output_norm"}[parts[1]]
         writer.add_tensor(f"{stem}.weight", tensor if tensor.ndim == 1 else tensor.astype("float16"))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -31,9 +31,7 @@ class Lab:
     def chosen() -> "Lab":
         name = os.environ.get(NAME_VARIABLE) or "default"
         if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,40}", name, flags=re.ASCII):
-            raise BadInput(
-                f"{NAME_VARIABLE}={name} is not valid. Allowed: up to 40 letters, digits, _ and -."
-            )
+            raise BadInput(f"{NAME_VARIABLE}={name} is not valid. Allowed: up to 40 letters, digits, _ and -.")
         return Lab(HOME / name)
 
     @property

@@ -29,17 +29,13 @@ def why_not_here() -> str | None:
         return f"The lab needs Linux on x86-64, and this is {platform.system()} on {platform.machine()}. {_ELSEWHERE}"
     if os.geteuid() != 0:
         return "The lab needs root, for its namespaces and containers. Run this again with `sudo -E`."
-    if subprocess.run(
-        ["unshare", "--pid", "--fork", "--mount", "--net", "true"], capture_output=True
-    ).returncode:
+    if subprocess.run(["unshare", "--pid", "--fork", "--mount", "--net", "true"], capture_output=True).returncode:
         return f"The lab needs to create namespaces, and this machine refuses, as most containers do. {_ELSEWHERE}"
     return None
 
 
 def missing_packages() -> list[str]:
-    return sorted(
-        {name for need, name in _PACKAGES.items() if not (shutil.which(need) or Path("/", need).is_file())}
-    )
+    return sorted({name for need, name in _PACKAGES.items() if not (shutil.which(need) or Path("/", need).is_file())})
 
 
 def require_host() -> None:
@@ -55,7 +51,5 @@ def require_host() -> None:
     print(f"Installing {', '.join(missing)}", file=sys.stderr)
     # An unrelated broken repository fails the update, and need not stop the install.
     subprocess.run(["apt-get", "update", "-qq"], stdout=sys.stderr)
-    if subprocess.run(
-        command, stdout=sys.stderr, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-    ).returncode:
+    if subprocess.run(command, stdout=sys.stderr, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"}).returncode:
         raise BadInput(f"`{' '.join(command)}` failed. Mend apt, and run this again.")

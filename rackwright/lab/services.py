@@ -33,9 +33,7 @@ def serve_mirror(mirror: Path, model: Path, models: dict[str, dict[str, Any]]) -
     def hub_file(name: str, path: str) -> BinaryIO:
         if path != "config.json":
             return (model / "hub" / path).open("rb")
-        return io.BytesIO(
-            json.dumps(json.loads((model / "hub" / path).read_text()) | models[name]["config"]).encode()
-        )
+        return io.BytesIO(json.dumps(json.loads((model / "hub" / path).read_text()) | models[name]["config"]).encode())
 
     def entry(name: str, path: str) -> dict[str, Any]:
         with hub_file(name, path) as file:
@@ -75,9 +73,7 @@ def serve_mirror(mirror: Path, model: Path, models: dict[str, dict[str, Any]]) -
                 body = io.BytesIO(json.dumps([entry(name, path) for path in files]).encode())
             else:
                 body = io.BytesIO(
-                    json.dumps(
-                        {"id": name, "sha": sha, "siblings": [{"rfilename": f} for f in files]}
-                    ).encode()
+                    json.dumps({"id": name, "sha": sha, "siblings": [{"rfilename": f} for f in files]}).encode()
                 )
             self.send_response(200)
             for header, value in {**headers, "Content-Length": str(body.seek(0, io.SEEK_END))}.items():

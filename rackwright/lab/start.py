@@ -29,11 +29,7 @@ def prepare(progress: Progress, versions: dict[str, list[str]] | None = None) ->
     os.umask(0o022)
     progress("Preparing the node image, the model and the wheels (about a minute, the first time)")
     with ThreadPoolExecutor() as pool:
-        image, model, wheels = (
-            pool.submit(build_image),
-            pool.submit(build_model),
-            pool.submit(download_wheels),
-        )
+        image, model, wheels = (pool.submit(build_image), pool.submit(build_model), pool.submit(download_wheels))
         parts = {"image": image.result(), "model": model.result()}
     progress("Preparing the mirror")
     parts["mirror"] = build_mirror(image.result(), wheels.result(), versions or {})
@@ -67,11 +63,7 @@ def up(lab: Lab, cluster: Cluster, progress: Progress) -> None:
 
 
 def _lay_out(
-    lab: Lab,
-    cluster: Cluster,
-    parts: dict[str, str],
-    doors: dict[str, socket.socket],
-    passwords: dict[str, str],
+    lab: Lab, cluster: Cluster, parts: dict[str, str], doors: dict[str, socket.socket], passwords: dict[str, str]
 ) -> None:
     lab.site.mkdir(parents=True)
     # Node disks hold set-user-id programs, so only root may reach them.
@@ -81,7 +73,7 @@ def _lay_out(
     shutil.copy(Path(parts["mirror"], "www/key.asc"), lab.site / "archive-key.asc")
     ports = {name: door.getsockname()[1] for name, door in doors.items()}
     public_key = (lab.site / "key.pub").read_text().strip()
-    nodes = [
+    nodes: list[control.Node] = [
         blueprint.physical_profile(node, index)
         | {"public_key": public_key, "door": doors[name].fileno(), "port": ports[name]}
         for index, (name, node) in enumerate(cluster.nodes.items())
@@ -96,9 +88,7 @@ def _lay_out(
     known = [f"[127.0.0.1]:{node['port']},{node['address'].partition('/')[0]} {host_key}" for node in nodes]
     (lab.site / "known_hosts").write_text("".join(known))
     header = f"# The lab's copy of {cluster.path.name}. Its hardware is simulated. `rackwright lab down` removes it.\n"
-    lab.spec.write_text(
-        header + yaml.safe_dump(blueprint.lab_spec(cluster, lab, ports), sort_keys=False), "utf-8"
-    )
+    lab.spec.write_text(header + yaml.safe_dump(blueprint.lab_spec(cluster, lab, ports), sort_keys=False), "utf-8")
     plan = {
         **parts,
         "nodes": nodes,

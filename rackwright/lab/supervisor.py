@@ -92,9 +92,7 @@ def _cable(node: dict[str, Any], boot: int) -> str:
     commands = [f"netns add {namespace}"]
     for number, port in enumerate(device for device in node["pci"] if "cable" in device):
         cable, mac = f"{namespace}p{number}", f"02:00:00:00:{index:02x}:{number:02x}"
-        bridged = port["cable"] == "management" or (
-            port["cable"] == "fabric" and node["fabric"]["layer"] == "Ethernet"
-        )
+        bridged = port["cable"] == "management" or (port["cable"] == "fabric" and node["fabric"]["layer"] == "Ethernet")
         commands += [
             f"link add {cable} mtu 9216 type veth peer name port{number} mtu 1500 address {mac} netns {namespace}",
             f"link set {cable} addrgenmode none",
@@ -104,22 +102,14 @@ def _cable(node: dict[str, Any], boot: int) -> str:
     return namespace
 
 
-def _run_container(
-    blueprint: dict[str, Any], node: dict[str, Any], root: Path, namespace: str, log: Path
-) -> int:
+def _run_container(blueprint: dict[str, Any], node: dict[str, Any], root: Path, namespace: str, log: Path) -> int:
     cgroups = [Path(parent, f"node{node['index']}") for parent in blueprint["cgroups"]]
     for cgroup in cgroups:
         cgroup.mkdir(parents=True, exist_ok=True)
     join = 'for cgroup in $CGROUPS; do echo $$ >"$cgroup/cgroup.procs"; done; exec "$@"'
     command = [
         *("sh", "-ec", join, "sh", "systemd-nspawn", "--boot", "--quiet", f"--directory={root}"),
-        *(
-            f"--machine=node{node['index']}",
-            "--register=no",
-            "--keep-unit",
-            "--console=pipe",
-            "--settings=no",
-        ),
+        *(f"--machine=node{node['index']}", "--register=no", "--keep-unit", "--console=pipe", "--settings=no"),
         *("--resolv-conf=off", "--timezone=off", "--link-journal=no", "--drop-capability=CAP_SYS_TIME"),
         "--capability=CAP_NET_ADMIN",
         f"--network-namespace-path=/run/netns/{namespace}",
@@ -130,9 +120,7 @@ def _run_container(
     ]
     environment = {**_ENVIRONMENT, "PATH": os.environ["PATH"], "CGROUPS": " ".join(map(str, cgroups))}
     with log.open("a") as console:
-        status = subprocess.call(
-            command, env=environment, stdin=subprocess.DEVNULL, stdout=console, stderr=console
-        )
+        status = subprocess.call(command, env=environment, stdin=subprocess.DEVNULL, stdout=console, stderr=console)
     for cgroup in cgroups:
         remove_cgroup(cgroup)
     return status

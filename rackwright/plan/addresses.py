@@ -28,9 +28,7 @@ def gateway(network: IPv4Network) -> IPv4Address:
     return network.broadcast_address - 1
 
 
-def assign_addresses(
-    subnet: IPv4Network, rail_counts: Mapping[str, int], stored: RailLock | None
-) -> RailLock:
+def assign_addresses(subnet: IPv4Network, rail_counts: Mapping[str, int], stored: RailLock | None) -> RailLock:
     """Hosts keep the numbers that they have. New ones take the lowest free."""
     rails = RailLock(subnet=subnet, prefix=rail_prefix(subnet, len(rail_counts)), addresses={})
     numbers: dict[str, int] = {}
@@ -45,7 +43,5 @@ def assign_addresses(
     free = (number for number in count(1) if number not in taken)
     for host, rail_count in rail_counts.items():
         number = numbers.get(host) or next(free)
-        rails.addresses[host] = [
-            rail_network(rails, rail).network_address + number for rail in range(rail_count)
-        ]
+        rails.addresses[host] = [rail_network(rails, rail).network_address + number for rail in range(rail_count)]
     return rails

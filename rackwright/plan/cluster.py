@@ -31,9 +31,7 @@ class Cluster:
         return next(entry for entry in self.lock.ofed if entry.asked == ofed_question(node))
 
     def replica(self, node: NodePlan) -> Serving | None:
-        return next(
-            (entry for entry in self.spec.serving if node.name in self.lock.serving[entry.name].hosts), None
-        )
+        return next((entry for entry in self.spec.serving if node.name in self.lock.serving[entry.name].hosts), None)
 
     def groups(self, node: NodePlan) -> list[str]:
         """The names that --limit takes for it, besides its own."""
@@ -70,9 +68,7 @@ class Cluster:
             return "there are more replicas than nodes for them, and several replicas on a node are not built yet"
         if decided.shape is None:
             return None
-        return next(
-            filter(None, (why_not_one_node(entry, decided.shape, self.nodes[h]) for h in decided.hosts)), None
-        )
+        return next(filter(None, (why_not_one_node(entry, decided.shape, self.nodes[h]) for h in decided.hosts)), None)
 
     def refuse_unbuilt(self) -> None:
         lines = [f"{self.path}: serving {name!r}: {reason}." for name, reason in self.unbuilt().items()]

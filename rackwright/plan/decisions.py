@@ -65,9 +65,7 @@ def _ofed(node: NodePlan, stored: list[OfedLock]) -> OfedLock:
     ]
     if fitting:
         return fitting[0].model_copy(update={"asked": asked}, deep=True)
-    return OfedLock(
-        asked=asked, kind=ofed.kind, version=ofed.version or catalog.OFED_STACKS[ofed.kind].default_version
-    )
+    return OfedLock(asked=asked, kind=ofed.kind, version=ofed.version or catalog.OFED_STACKS[ofed.kind].default_version)
 
 
 def _serving(entry: Serving, hosts: list[str], stored: ServingLock | None) -> ServingLock:
@@ -99,7 +97,5 @@ def _subnet_managers(spec: Spec, stored: SubnetManagerLock | None) -> SubnetMana
     if asked == "external":
         return SubnetManagerLock(asked=asked, hosts=[])
     if asked == "nodes" or (stored and stored.hosts):
-        return SubnetManagerLock(
-            asked=asked, hosts=subnet_manager_candidates(spec, stored.hosts if stored else None)
-        )
+        return SubnetManagerLock(asked=asked, hosts=subnet_manager_candidates(spec, stored.hosts if stored else None))
     return stored if stored and stored.asked == asked else None

@@ -94,9 +94,7 @@ def read_lock(path: Path) -> Lock:
         raise BadInput(f"{path}: the lock file is not valid YAML. {way_out}") from None
     version = data.get("version") if isinstance(data, dict) else None
     if isinstance(version, int) and version > LOCK_VERSION:
-        raise BadInput(
-            f"{path}: this lock file has version {version}. Use the newer Rackwright that wrote it."
-        )
+        raise BadInput(f"{path}: this lock file has version {version}. Use the newer Rackwright that wrote it.")
     if version != LOCK_VERSION:
         raise BadInput(f"{path}: the lock file is damaged: it has no valid version. {way_out}")
     try:

@@ -77,9 +77,7 @@ def resolve_nodes(spec: Spec) -> dict[str, NodePlan]:
                 layers.append((("overrides", host), spec.overrides[host]))
             settings = _merge([layer for _, layer in layers])
             hardware = settings.hardware or group.hardware
-            nodes[host] = NodePlan(
-                host, group.name or hardware, hardware, settings, spec.fabric, tuple(layers)
-            )
+            nodes[host] = NodePlan(host, group.name or hardware, hardware, settings, spec.fabric, tuple(layers))
     return nodes
 
 
@@ -90,9 +88,7 @@ def _merge(layers: list[Settings]) -> HostSettings:
         for key in layer.model_fields_set & HostSettings.model_fields.keys():
             value = getattr(layer, key)
             if isinstance(value, Section):
-                value = getattr(merged, key).model_copy(
-                    update={k: getattr(value, k) for k in value.model_fields_set}
-                )
+                value = getattr(merged, key).model_copy(update={k: getattr(value, k) for k in value.model_fields_set})
             update[key] = value
         merged = merged.model_copy(update=update)
     return merged

@@ -63,14 +63,10 @@ def _hosts(spec: Spec, nodes: dict[str, NodePlan]) -> Iterator[Problem]:
     ]
     for path, hosts in references:
         for host in [host for host in hosts if host not in nodes][:3]:
-            yield Problem(
-                path, f"{host!r} is not one of the nodes. {choices(host, nodes)}", _host_lists(spec)
-            )
+            yield Problem(path, f"{host!r} is not one of the nodes. {choices(host, nodes)}", _host_lists(spec))
         if len(set(hosts)) < len(hosts):
             yield Problem(path, "names a host twice. Name each once.")
-    doors = Counter(
-        (n.settings.ssh.address, n.settings.ssh.port, n.settings.ssh.jump) for n in nodes.values()
-    )
+    doors = Counter((n.settings.ssh.address, n.settings.ssh.port, n.settings.ssh.jump) for n in nodes.values())
     for node in nodes.values():
         ssh = node.settings.ssh
         if ssh.address and doors[ssh.address, ssh.port, ssh.jump] > 1:
@@ -83,15 +79,11 @@ def _fabric(spec: Spec, nodes: dict[str, NodePlan]) -> Iterator[Problem]:
     for kind, keys in _FABRIC_KEYS.items():
         for key in keys & fabric.model_fields_set if kind != fabric.kind else ():
             yield Problem(
-                ("fabric", key),
-                f"applies to {kind} only, and the fabric is {fabric.kind}. Remove it.",
-                (_KIND,),
+                ("fabric", key), f"applies to {kind} only, and the fabric is {fabric.kind}. Remove it.", (_KIND,)
             )
     if fabric.kind == "roce" and not fabric.subnet:
         yield Problem(
-            ("fabric", "subnet"),
-            "RoCE needs addresses. Add an unused range, such as 198.19.0.0/16.",
-            (_KIND,),
+            ("fabric", "subnet"), "RoCE needs addresses. Add an unused range, such as 198.19.0.0/16.", (_KIND,)
         )
     if fabric.subnet and capacity(rail_prefix(fabric.subnet, len(nodes))) < len(nodes):
         yield Problem(
@@ -118,9 +110,7 @@ def _mirrors(spec: Spec) -> Iterator[Problem]:
                 if name == "mlnx_ofed"
                 else "a key fetched over http proves nothing"
             )
-            yield Problem(
-                ("mirrors", name), f"{cause}. Save the signing key and write {{url: URL, key: FILE}}."
-            )
+            yield Problem(("mirrors", name), f"{cause}. Save the signing key and write {{url: URL, key: FILE}}.")
 
 
 def _rails(node: NodePlan) -> Iterator[Problem]:
@@ -129,23 +119,19 @@ def _rails(node: NodePlan) -> Iterator[Problem]:
     if not node.has_rdma:
         for key in ("nics", "ofed"):
             if getattr(node.settings, key).model_fields_set:
-                yield Problem(
-                    node.origin(key), "an ethernet fabric has no RDMA. Remove this, or use roce.", (_KIND,)
-                )
+                yield Problem(node.origin(key), "an ethernet fabric has no RDMA. Remove this, or use roce.", (_KIND,))
     elif not node.nic or not node.rail_count:
-        message = f"{node.hardware} comes with no RDMA adapters. Add `nics: {{model: ..., count: ...}}`, or use ethernet."
+        message = (
+            f"{node.hardware} comes with no RDMA adapters. Add `nics: {{model: ..., count: ...}}`, or use ethernet."
+        )
         yield Problem(node.origin("hardware"), message, rests_on)
     elif node.fabric.kind == "infiniband" and not node.nic.infiniband:
         yield Problem(node.origin("nics", "model"), f"{node.nic.title} is Ethernet only. Use roce.", rests_on)
     elif node.rail_count > node.server.gpus:
-        message = (
-            f"{node.rail_count} rails for {node.server.gpus} GPUs. Count only the adapters that serve GPUs."
-        )
+        message = f"{node.rail_count} rails for {node.server.gpus} GPUs. Count only the adapters that serve GPUs."
         yield Problem(node.origin("nics", "count"), message, rests_on)
     elif nics.pci and len(set(nics.pci)) != node.rail_count:
-        yield Problem(
-            node.origin("nics", "pci"), f"needs {node.rail_count} different addresses, one a rail.", rests_on
-        )
+        yield Problem(node.origin("nics", "pci"), f"needs {node.rail_count} different addresses, one a rail.", rests_on)
     elif node.rail_gbps > node.nic.gbps:
         path = node.origin("nics", "gbps") if nics.gbps else ("fabric", "gbps")
         yield Problem(path, f"{node.nic.title} runs at {node.nic.gbps} Gb/s at most. Lower it.", rests_on)
@@ -156,29 +142,16 @@ def _software(node: NodePlan) -> Iterator[Problem]:
     branch = node.driver_branch or catalog.DEFAULT_DRIVER_BRANCH
     if branch not in catalog.DRIVER_BRANCHES:
         branches = ", ".join(map(str, catalog.DRIVER_BRANCHES))
-        yield Problem(
-            node.origin("driver", "version"), f"{driver.version} is in no known branch. Allowed: {branches}."
-        )
+        yield Problem(node.origin("driver", "version"), f"{driver.version} is in no known branch. Allowed: {branches}.")
     elif driver.branch and driver.branch != branch:
-        yield Problem(
-            node.origin("driver", "version"), f"{driver.version} is not in branch {driver.branch}. Keep one."
-        )
-    elif (
-        driver.module == "proprietary"
-        and not catalog.driver_packages(catalog.DEFAULT_SYSTEM, branch).proprietary
-    ):
-        yield Problem(
-            node.origin("driver", "module"), f"branch {branch} has no proprietary module. Use open."
-        )
+        yield Problem(node.origin("driver", "version"), f"{driver.version} is not in branch {driver.branch}. Keep one.")
+    elif driver.module == "proprietary" and not catalog.driver_packages(catalog.DEFAULT_SYSTEM, branch).proprietary:
+        yield Problem(node.origin("driver", "module"), f"branch {branch} has no proprietary module. Use open.")
     for key in ("version", "distro"):
         if ofed.kind == "inbox" and getattr(ofed, key):
-            yield Problem(
-                node.origin("ofed", key), "the in-box stack comes with the kernel. Remove this key."
-            )
+            yield Problem(node.origin("ofed", key), "the in-box stack comes with the kernel. Remove this key.")
     if ssh.sudo_password and not ssh.sudo:
-        yield Problem(
-            node.origin("ssh", "sudo_password"), "can't go with `sudo: false`. Remove one of the two."
-        )
+        yield Problem(node.origin("ssh", "sudo_password"), "can't go with `sudo: false`. Remove one of the two.")
     for name in _NCCL_REFUSED.keys() & node.settings.nccl.settings.keys():
         yield Problem((*node.origin("nccl", "settings"), name), _NCCL_REFUSED[name])
 
@@ -213,6 +186,4 @@ def _replica(entry: Serving, path: KeyPath, node: NodePlan) -> Iterator[Problem]
         yield Problem((*path, "tp"), f"a replica has {gpus} GPUs. Lower it.", rests_on)
     elif entry.tp and shape and not splits(shape, entry.tp):
         allowed = ", ".join(str(tp) for tp in range(1, gpus + 1) if splits(shape, tp))
-        yield Problem(
-            (*path, "tp"), f"the model's {shape.attention_heads} heads don't divide so. Allowed: {allowed}."
-        )
+        yield Problem((*path, "tp"), f"the model's {shape.attention_heads} heads don't divide so. Allowed: {allowed}.")

@@ -11,9 +11,7 @@ from rackwright.spec.model import Serving, expand_all
 _USABLE_MEMORY = 0.92
 
 
-def place(
-    serving: Sequence[Serving], hosts: Sequence[str], stored: Mapping[str, list[str]]
-) -> dict[str, list[str]]:
+def place(serving: Sequence[Serving], hosts: Sequence[str], stored: Mapping[str, list[str]]) -> dict[str, list[str]]:
     """One replica a node. Named hosts go first, then counts, and the rest is shared out.
 
     A replica stays where it is for as long as the spec allows.
@@ -53,9 +51,9 @@ def _prefer(hosts: list[str], first: list[str]) -> list[str]:
 
 def catalog_shape(model: str) -> ModelShape | None:
     row = catalog.MODELS.get(model)
-    return row and ModelShape(
-        size_bytes=int(row.weights_gb * 1e9), attention_heads=row.attention_heads, kv_heads=row.kv_heads
-    )
+    if row is None:
+        return None
+    return ModelShape(size_bytes=int(row.weights_gb * 1e9), attention_heads=row.attention_heads, kv_heads=row.kv_heads)
 
 
 def splits(shape: ModelShape, tp: int) -> bool:

@@ -37,9 +37,7 @@ def ofed_repository(mirrors: Mirrors, system: str, node: NodePlan, decided: Ofed
     base = _base(stack.mirror, mirror)
     distro = node.settings.ofed.distro or getattr(catalog.SYSTEMS[system], f"{stack.mirror}_distro")
     url = f"{base}/{stack.path.format(version=decided.version, distro=distro)}"
-    return Repository(
-        stack.mirror, url, key_url=stack.key_url or f"{base}/{stack.key_path}", key_file=_key(mirror)
-    )
+    return Repository(stack.mirror, url, key_url=stack.key_url or f"{base}/{stack.key_path}", key_file=_key(mirror))
 
 
 def os_repository(mirror: AptMirror, system: str) -> Repository:
@@ -85,18 +83,14 @@ def decide_driver(decided: DriverLock, system: str, users: Iterable[NodePlan], i
             "Set driver.branch or driver.version to one of those, or complete the mirror."
         )
     decided.version = max(fitting, key=_numbers)
-    family = {
-        name: [v for v in versions if _release(v) == decided.version] for name, versions in index.items()
-    }
+    family = {name: [v for v in versions if _release(v) == decided.version] for name, versions in index.items()}
     decided.packages[system] = _newest(family)
 
 
 def decide_ofed(decided: OfedLock, system: str, index: PackageIndex) -> None:
     stack = catalog.OFED_STACKS[decided.kind]
     if stack.package not in index:
-        raise NodeError(
-            f"the {stack.title} {decided.version} repository has no {stack.package}. Check ofed.version."
-        )
+        raise NodeError(f"the {stack.title} {decided.version} repository has no {stack.package}. Check ofed.version.")
     # The distribution's dkms matches its kernel packaging, so the copy in DOCA's repository is not preferred.
     decided.packages[system] = _newest({name: versions for name, versions in index.items() if name != "dkms"})
 

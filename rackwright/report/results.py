@@ -41,14 +41,10 @@ def print_results(console: Console, results: Sequence[Result], everything: bool 
     folded: dict[tuple[Verdict, str, str, str], list[str]] = {}
     shown = [*findings(results), *(r for r in results if everything and r.verdict not in _STYLES)]
     for result in shown:
-        folded.setdefault((result.verdict, result.check, result.evidence, result.remedy), []).append(
-            result.host
-        )
+        folded.setdefault((result.verdict, result.check, result.evidence, result.remedy), []).append(result.host)
     for (verdict, check, evidence, remedy), hosts in folded.items():
         names = ", ".join(hosts[:8]) + (f" and {len(hosts) - 8} more" if len(hosts) > 8 else "")
-        console.print(
-            Text.assemble((verdict, _STYLES.get(verdict, "green")), " ", (check, "bold"), f" on {names}")
-        )
+        console.print(Text.assemble((verdict, _STYLES.get(verdict, "green")), " ", (check, "bold"), f" on {names}"))
         console.print(Text(f"    {printable(evidence)}"))
         if remedy:
             console.print(Text(f"    {remedy}", style="cyan"))

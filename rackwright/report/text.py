@@ -4,6 +4,7 @@ from rackwright.state.resource import Change, Disturbs
 
 _DISTURBS = {
     Disturbs.NOTHING: "",
+    Disturbs.CONTAINERS: "",
     Disturbs.SERVICE: " [restarts the replica]",
     Disturbs.GPUS: " [resets the GPUs]",
     Disturbs.LINKS: " [interrupts the links]",

@@ -45,18 +45,12 @@ def host_data(cluster: Cluster) -> dict[str, dict[str, object]]:
         ssh = node.settings.ssh
         if ssh.key and not cluster.file(ssh.key).is_file():
             raise BadInput(f"{cluster.path}: ssh.key: there is no {cluster.file(ssh.key)}. Correct the path.")
-        given = {
-            "ssh_user": ssh.user,
-            "ssh_port": ssh.port,
-            "ssh_key": ssh.key and str(cluster.file(ssh.key)),
-        }
+        given = {"ssh_user": ssh.user, "ssh_port": ssh.port, "ssh_key": ssh.key and str(cluster.file(ssh.key))}
         data[name] = {
             "rackwright_spec": str(cluster.path),
             "rackwright_hardware": node.hardware,
             "ssh_config_file": str(path),
-            "ssh_strict_host_key_checking": "yes"
-            if options["stricthostkeychecking"] == "yes"
-            else "accept-new",
+            "ssh_strict_host_key_checking": "yes" if options["stricthostkeychecking"] == "yes" else "accept-new",
             **{key: value for key, value in given.items() if value},
         }
     return data
@@ -66,10 +60,7 @@ def refuse_placeholders(cluster: Cluster, data: dict[str, dict[str, object]]) ->
     """No real host is named `.example`, unless some setting says how to reach it."""
     for name, values in data.items():
         options = get_ssh_config(values["ssh_config_file"]).lookup(name)
-        if (
-            options["hostname"].lower().endswith(".example")
-            and not {"proxyjump", "proxycommand"} & options.keys()
-        ):
+        if options["hostname"].lower().endswith(".example") and not {"proxyjump", "proxycommand"} & options.keys():
             raise BadInput(
                 f"{cluster.path} names the example host {name}, so nothing was contacted.\n"
                 "  Edit the spec to name your servers, or point RACKWRIGHT_SPEC at another.\n"

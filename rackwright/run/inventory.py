@@ -58,14 +58,10 @@ def _named_groups(cluster: Cluster) -> Groups:
 def _guard_deploy(flags: dict[str, Any], targets: set[str]) -> None:
     for flag in ("no_wait", "serial"):
         if flags.get(flag):
-            raise BadInput(
-                f"--{flag.replace('_', '-')} would break the order of steps across nodes. Leave it out."
-            )
+            raise BadInput(f"--{flag.replace('_', '-')} would break the order of steps across nodes. Leave it out.")
     for pattern in flags.get("limit") or ():
         if not any(fnmatch(target, pattern) for target in targets):
-            raise BadInput(
-                f"--limit {pattern} matches no host or group. `rackwright validate --json` lists the hosts."
-            )
+            raise BadInput(f"--limit {pattern} matches no host or group. `rackwright validate --json` lists the hosts.")
     if not (flags.get("yes") or flags.get("dry") or flags.get("json_output")) and _nobody_can_answer():
         raise BadInput("There is no terminal to ask on. Add -y to apply, or --dry to look.")
     if flags.get("fail_percent") is None:

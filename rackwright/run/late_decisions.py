@@ -32,13 +32,9 @@ def decide_subnet_managers(session: Session, node: Node) -> None:
     except Unobserved:
         return
     if cluster.lock.subnet_managers is None:
-        foreign = (
-            master is not None and master not in subnet_manager.own_guids(node.context, running=True).values()
-        )
+        foreign = master is not None and master not in subnet_manager.own_guids(node.context, running=True).values()
         hosts = [] if foreign else subnet_manager_candidates(cluster.spec)
-        cluster.lock.subnet_managers = SubnetManagerLock(
-            asked=cluster.spec.fabric.subnet_manager, hosts=hosts
-        )
+        cluster.lock.subnet_managers = SubnetManagerLock(asked=cluster.spec.fabric.subnet_manager, hosts=hosts)
         node.say(
             f"the fabric has a subnet manager ({master:#x})"
             if foreign

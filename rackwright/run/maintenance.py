@@ -22,9 +22,7 @@ def disturbing(node: Node, changes: Sequence[Change]) -> list[Change]:
     return [*held, *reboot.causes(node, changes)]
 
 
-def allowed(
-    session: Session, node: Node, changes: Sequence[Change]
-) -> tuple[list[Change], Permission | None]:
+def allowed(session: Session, node: Node, changes: Sequence[Change]) -> tuple[list[Change], Permission | None]:
     wanted = disturbing(node, changes)
     if not wanted:
         return [], None
@@ -51,9 +49,7 @@ def maintain(session: Session, node: Node, roles: Sequence[str]) -> None:
         return
     with session.budget.turn() as granted:
         if not granted:
-            node.held_because = (
-                "`maintenance.max_unavailable` nodes have failed in this step. Mend those first"
-            )
+            node.held_because = "`maintenance.max_unavailable` nodes have failed in this step. Mend those first"
             return
         # The wait may have been long.
         changes, permission = allowed(session, node, node.changes(roles))
@@ -70,7 +66,8 @@ def _carry_out(node: Node, roles: Sequence[str], changes: Sequence[Change], perm
         if permission.ceiling == Disturbs.REBOOT and reboot.causes(node, remaining):
             if unfinished := reboot.unfinished(remaining):
                 raise NodeError(
-                    f"not rebooting, because {unfinished[0].resource.label} is not known to be in place: {unfinished[0].waits_for}"
+                    f"not rebooting, because {unfinished[0].resource.label} is not known to be in place: "
+                    f"{unfinished[0].waits_for}"
                 )
             reboot.reboot(node, remaining)
             node.changes(roles)

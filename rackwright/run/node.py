@@ -8,6 +8,7 @@ from itertools import groupby
 from pyinfra import logger
 
 from rackwright.errors import NodeError
+from rackwright.facts.gpu import GPU_USERS
 from rackwright.facts.node import NODE_PROBES
 from rackwright.facts.probe import Facts
 from rackwright.facts.system import MODULES
@@ -75,14 +76,8 @@ class Node:
         for key in [key for key in self._outstanding if key[0] in listed and key not in still]:
             gone = self._outstanding.pop(key)
             if key in declared:
-                self.say(
-                    f"changed  {describe(gone)}"
-                    if gone.found is not None
-                    else f"in place  {key[0]}: {key[1]}"
-                )
-        found = [
-            c for c in found if not (isinstance(c.resource, Service) and c.resource.name in self.drained)
-        ]
+                self.say(f"changed  {describe(gone)}" if gone.found is not None else f"in place  {key[0]}: {key[1]}")
+        found = [c for c in found if not (isinstance(c.resource, Service) and c.resource.name in self.drained)]
         for change in found:
             if _key(change) not in self._outstanding or self._outstanding[_key(change)].found is None:
                 self._outstanding[_key(change)] = change
@@ -91,28 +86,23 @@ class Node:
     def _compare(self, roles: Sequence[str]) -> tuple[list[Change], set[_Key]]:
         context = self.context
         declared = {role: list(ROLES[role](context)) for role in roles}
-        if not self._stored or not self._stored.covers(
-            p for own in declared.values() for r in own for p in r.paths
-        ):
+        if not self._stored or not self._stored.covers(p for own in declared.values() for r in own for p in r.paths):
             # Every role's files at once, so that the next role needs no command of its own.
-            probe = stored_probe(
-                p for role in ROLES.values() for resource in role(context) for p in resource.paths
-            )
+            probe = stored_probe(p for role in ROLES.values() for resource in role(context) for p in resource.paths)
             self._stored = Facts(self.shell.read([probe]))[probe]
-        found = [
-            change for role in roles for change in diff(role, declared[role], context.facts, self._stored)
-        ]
+        found = [change for role in roles for change in diff(role, declared[role], context.facts, self._stored)]
         return found, {(role, resource.label) for role in roles for resource in declared[role]}
 
     @property
     def harmless_ceiling(self) -> Disturbs:
         """The most that may be done to it with no questions asked."""
-        return Disturbs.NOTHING if self.in_service else Disturbs.REBOOT
+        if not self.in_service:
+            return Disturbs.REBOOT
+        users = self.context.facts.maybe(GPU_USERS)
+        return Disturbs.NOTHING if users is None or any(u.in_container for u in users) else Disturbs.CONTAINERS
 
     def doable(self, role: str, ceiling: Disturbs) -> list[Change]:
-        return [
-            change for change in self.changes([role]) if change.doable and change.resource.disturbs <= ceiling
-        ]
+        return [change for change in self.changes([role]) if change.doable and change.resource.disturbs <= ceiling]
 
     def converge(self, roles: Iterable[str], ceiling: Disturbs) -> None:
         for role in roles:

@@ -33,9 +33,7 @@ def other_work(facts: Facts) -> list[str]:
     except Unobserved as reason:
         return [f"perhaps, because it can't be told ({reason})"]
     own = {pid for pid, user in holders.items() if f"/{UNIT_PREFIX}" in user.cgroup}
-    working = {
-        pid: user.command for pid, user in holders.items() if user.command not in _HOUSEKEEPING
-    } | computing
+    working = {pid: user.command for pid, user in holders.items() if user.command not in _HOUSEKEEPING} | computing
     return [f"{command} (pid {pid})" for pid, command in working.items() if pid not in own]
 
 
@@ -44,19 +42,20 @@ def ask_permission(node: Node, options: Options) -> Permission:
     facts = Facts(node.shell.read([GPU_USERS, COMPUTE_APPS, UNITS]))
     units = facts[UNITS]
     replicas = tuple(
-        n
-        for n, unit in units.items()
-        if n.startswith(UNIT_PREFIX) and unit.state not in ("inactive", "failed")
+        n for n, unit in units.items() if n.startswith(UNIT_PREFIX) and unit.state not in ("inactive", "failed")
     )
     may_reboot = options.allow_reboot or node.context.cluster.spec.maintenance.reboot == "when-idle"
 
     if (work := other_work(facts)) and not options.allow_disruption:
-        why = f"other work is on the GPUs: {', '.join(work[:3])}. Wait for it, or pass {how_to_allow('allow_disruption')}"
+        why = (
+            f"other work is on the GPUs: {', '.join(work[:3])}. Wait for it, or pass {how_to_allow('allow_disruption')}"
+        )
         return Permission(Disturbs.NOTHING, why, replicas)
     if replicas and not (may_reboot or options.allow_restart or options.allow_disruption):
-        why = f"the replica would have to stop. Pass {how_to_allow('allow_restart')}, or set `maintenance.reboot: when-idle`"
+        why = (
+            f"the replica would have to stop. Pass {how_to_allow('allow_restart')}, or set "
+            "`maintenance.reboot: when-idle`"
+        )
         return Permission(Disturbs.NOTHING, why, replicas)
     why = f"reboots are not allowed. Pass {how_to_allow('allow_reboot')}, or set `maintenance.reboot: when-idle`"
-    return (
-        Permission(Disturbs.REBOOT, "", replicas) if may_reboot else Permission(Disturbs.LINKS, why, replicas)
-    )
+    return Permission(Disturbs.REBOOT, "", replicas) if may_reboot else Permission(Disturbs.LINKS, why, replicas)

@@ -32,8 +32,9 @@ def check_sources(node: Node) -> None:
     """Asks repositories only when something has to come from them, so a rerun needs no network."""
     context = node.context
     replica = Replica(context, context.replica) if context.replica else None
-    decisions = [context.driver, *([context.cluster.ofed(node.plan)] if node.plan.has_vendor_ofed else [])]
-    undecided = any(context.system.os not in decided.packages for decided in decisions)
+    decided = [context.driver.packages]
+    decided += [context.cluster.ofed(node.plan).packages] if node.plan.has_vendor_ofed else []
+    undecided = any(context.system.os not in packages for packages in decided)
     missing = [change.resource for change in node.differences(ROLES)]
 
     needs: dict[str, int] = {}
@@ -44,9 +45,7 @@ def check_sources(node: Node) -> None:
         markers = {resource.marker for resource in missing if isinstance(resource, Artifact)}
         if markers & {replica.venv_marker, replica.model_marker} or not replica.decided.shape:
             _check_model_and_runtime(node, replica)
-            markers = {
-                c.resource.marker for c in node.differences(["runtime"]) if isinstance(c.resource, Artifact)
-            }
+            markers = {c.resource.marker for c in node.differences(["runtime"]) if isinstance(c.resource, Artifact)}
         if replica.venv_marker in markers:
             needs[RUNTIMES_DIR] = _RUNTIME_BYTES
         if replica.model_marker in markers and replica.decided.shape:
@@ -66,9 +65,7 @@ def _check_model_and_runtime(node: Node, replica: Replica) -> None:
         "index": mirrors.pypi or catalog.UPSTREAMS["pypi"],
         "runtime": entry.runtime,
     }
-    output = node.shell.run(
-        f"printf %s {quote(text('preflight/sources.py', question=question))} | python3 -", 600
-    )
+    output = node.shell.run(f"printf %s {quote(text('preflight/sources.py', question=question))} | python3 -", 600)
     if not output.ok:
         raise NodeError(
             f"can't get {entry.model} and {entry.runtime}: {output.tail(1)}\n"
@@ -83,9 +80,7 @@ def _check_model_and_runtime(node: Node, replica: Replica) -> None:
         shape = ModelShape(size_bytes=answer["size"], attention_heads=heads, kv_heads=kv_heads)
         decided.revision = decided.revision or answer["revision"]
     except (ValueError, LookupError, AttributeError):
-        raise NodeError(
-            f"{entry.model}'s config.json is not that of a language model. Check `model`."
-        ) from None
+        raise NodeError(f"{entry.model}'s config.json is not that of a language model. Check `model`.") from None
     decided.shape = decided.shape or shape
     if decided.runtime_version not in answer["runtime_versions"]:
         raise NodeError(

@@ -28,9 +28,7 @@ def survived_a_reboot(node: Node, change: Change) -> bool:
 
 def causes(node: Node, changes: Sequence[Change]) -> list[Change]:
     """The changes that a reboot can be expected to bring about."""
-    return [
-        c for c in changes if c.resource.only_by_reboot and not c.waits_for and not survived_a_reboot(node, c)
-    ]
+    return [c for c in changes if c.resource.only_by_reboot and not c.waits_for and not survived_a_reboot(node, c)]
 
 
 def unfinished(changes: Sequence[Change]) -> list[Change]:
@@ -46,9 +44,7 @@ def forget_settled_causes(node: Node, changes: Sequence[Change]) -> None:
 
 def reboot(node: Node, changes: Sequence[Change]) -> None:
     boot_id = node.context.system.boot_id
-    lines = " ".join(
-        quote(line) for line in [boot_id, *(_cause(c) for c in changes if c.resource.only_by_reboot)]
-    )
+    lines = " ".join(quote(line) for line in [boot_id, *(_cause(c) for c in changes if c.resource.only_by_reboot)])
     node.say("rebooting")
     node.changed = True
     node.shell.must(

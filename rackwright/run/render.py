@@ -55,8 +55,6 @@ def render(cluster: Cluster, folder: Path) -> int:
                 path.write_bytes(file.content)
                 path.chmod(file.mode)
             except OSError as error:
-                raise BadInput(
-                    f"can't write {path}: {error.strerror}. Give --out a folder of yours."
-                ) from None
+                raise BadInput(f"can't write {path}: {error.strerror}. Give --out a folder of yours.") from None
             written += 1
     return written

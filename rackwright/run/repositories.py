@@ -34,10 +34,7 @@ def _write(path: str, content: bytes) -> str:
 
 def _read_indexes(node: Node, work: str) -> dict[str, dict[str, list[str]]]:
     context, mirrors = node.context, node.context.cluster.spec.mirrors
-    vendors: list[Repository] = [
-        driver.source(context),
-        *([ofed.source(context)] if node.plan.has_vendor_ofed else []),
-    ]
+    vendors: list[Repository] = [driver.source(context), *([ofed.source(context)] if node.plan.has_vendor_ofed else [])]
     sources = [*vendors, *([os_repository(mirrors.os, context.system.os)] if mirrors.os else [])]
     setup = [
         step.command if isinstance(step, Artifact) else _write(step.path, step.content)
@@ -46,14 +43,10 @@ def _read_indexes(node: Node, work: str) -> dict[str, dict[str, list[str]]]:
     ]
     output = node.shell.run(text("preflight/apt.sh", work=work, setup=setup, repositories=vendors), 900)
     indexes: dict[str, dict[str, list[str]]] = {source.name: defaultdict(list) for source in vendors}
-    for name, package, version in re.findall(
-        r"^(\w+) ([a-z0-9][\w.+-]*) (\d[\w.+:~-]*)$", output.text, flags=re.M
-    ):
+    for name, package, version in re.findall(r"^(\w+) ([a-z0-9][\w.+-]*) (\d[\w.+:~-]*)$", output.text, flags=re.M):
         indexes[name][package].append(version)
     if not output.ok or not all(indexes.values()):
-        said = "\n".join(
-            line for line in output.text.splitlines() if line.startswith(("E:", "W:"))
-        ) or output.tail(5)
+        said = "\n".join(line for line in output.text.splitlines() if line.startswith(("E:", "W:"))) or output.tail(5)
         way_out = "Check the node's way to them, or name mirrors in the spec."
         if "Conflicting values set for option Signed-By" in said:
             way_out = "Another file in /etc/apt/sources.list.d names the same repository. Remove that file."
@@ -89,6 +82,4 @@ def _rehearse_install(node: Node, work: str) -> None:
             "archive has dropped this kernel: upgrade it and reboot. On Debian, enable `contrib`."
         )
     if removed := _VITAL.findall(output.text):
-        raise NodeError(
-            f"apt would remove {', '.join(removed)} to install the packages. Resolve that conflict first."
-        )
+        raise NodeError(f"apt would remove {', '.join(removed)} to install the packages. Resolve that conflict first.")

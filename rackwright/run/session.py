@@ -44,9 +44,7 @@ class Session:
         if host.state not in _SESSIONS:
             data = host.data.dict()
             if "rackwright_spec" not in data:
-                raise BadInput(
-                    "this inventory names no spec. Use inventory/prod.py, or set the data rackwright_spec."
-                )
+                raise BadInput("this inventory names no spec. Use inventory/prod.py, or set the data rackwright_spec.")
             options = Options.of(data)
             cluster = load_cluster(Path(data["rackwright_spec"]), options.upgrade)
             cluster.refuse_unbuilt()
@@ -57,15 +55,11 @@ class Session:
         if name not in self._nodes:
             plan, host = self.cluster.nodes.get(name), self._state.inventory.get_host(name, None)
             if plan is None or not isinstance(host, Host):
-                raise NodeError(
-                    f"{name} is not in both the inventory and {self.cluster.path}. Add it to the other."
-                )
+                raise NodeError(f"{name} is not in both the inventory and {self.cluster.path}. Add it to the other.")
             ssh = plan.settings.ssh
             password = self._secrets[ssh.sudo_password] if ssh.sudo_password else None
             shell = Shell(host, ssh.sudo and ssh.user != "root", password, self._secrets.values())
-            blank = Context(
-                self.cluster, plan, Facts({}), self._contexts, lambda s: self._secrets.get(s, "<secret>")
-            )
+            blank = Context(self.cluster, plan, Facts({}), self._contexts, lambda s: self._secrets.get(s, "<secret>"))
             self._nodes[name] = Node(shell, blank, self._contexts)
         return self._nodes[name]
 

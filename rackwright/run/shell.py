@@ -15,9 +15,7 @@ from rackwright.facts.probe import Probe, Reading, bulk_script, deadline, parse_
 
 _START = "rackwright-script"
 # sudo leaves the password unread when it needs none, so everything before the marker is dropped.
-_AS_ROOT = (
-    f'while IFS= read -r line; do [ "$line" != {_START} ] || break; done; SSH_CONNECTION="$1" exec sh -s'
-)
+_AS_ROOT = f'while IFS= read -r line; do [ "$line" != {_START} ] || break; done; SSH_CONNECTION="$1" exec sh -s'
 _ROOT_SHELL = f'sh -c {quote(_AS_ROOT)} sh "$SSH_CONNECTION"'
 # The password is tried alone first. A wrong one would make sudo take script lines as further tries.
 _WITH_PASSWORD = (
@@ -59,7 +57,8 @@ class Shell:
         # pyinfra drops output from the first byte that isn't UTF-8, so only ASCII is let through.
         program = (
             f'{{ {_PRELUDE}\n[ "$(id -u)" = 0 ] || {{ echo "not root"; exit 1; }}\n'
-            f'{{ (set -e\n{script}\n) 2>&1; printf "\\n{_START} %s\\n" $?; }} | tr -d "\\r" | tr -c "\\11\\12\\40-\\176" "?"\n'
+            f'{{ (set -e\n{script}\n) 2>&1; printf "\\n{_START} %s\\n" $?; }} |\n'
+            'tr -d "\\r" | tr -c "\\11\\12\\40-\\176" "?"\n'
             "} </dev/null"
         )
         stdin = [*([self._password] if self._password else []), _START, program]
@@ -85,9 +84,7 @@ class Shell:
     def read(self, probes: Iterable[Probe[Any]]) -> dict[str, Reading]:
         listed = list(probes)
         # Generous, because the node's own deadline ends first unless the node itself has stalled.
-        return parse_bulk(
-            self.must(f"set +e\n{bulk_script(listed)}", 2 * deadline(listed) + 30, "reading the node")
-        )
+        return parse_bulk(self.must(f"set +e\n{bulk_script(listed)}", 2 * deadline(listed) + 30, "reading the node"))
 
     def connect(self) -> bool:
         client = getattr(self.host.connector, "client", None)

@@ -4,7 +4,7 @@ A role alone still runs preflight first, and ends with its own disturbing change
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 from pyinfra.api import FunctionCommand, Host, State, deploy, operation
@@ -22,7 +22,7 @@ Step = Callable[[Session, Node, steps.Roles, bool], steps.Work]
 
 
 @operation()
-def _row(step: Step, roles: steps.Roles) -> Iterator[FunctionCommand]:
+def _row(step: Step, roles: steps.Roles) -> Generator[FunctionCommand, None, None]:
     """An exception here would end the run on every host, so each becomes the failure of one."""
     host: Host = ctx_host.get()
     real = host.state.is_executing
@@ -73,7 +73,7 @@ def _run(roles: list[str]) -> None:
         *([("maintenance", steps.in_service, roles), ("checks", steps.checks, roles)] if roles else []),
     ]
     for name, step, own in ctx_host.get().loop(rows):
-        _row(step, own, name=name)
+        _row(step=step, roles=own, name=name)
 
 
 def _stage(name: str, *roles: str) -> Callable[..., Any]:
@@ -99,4 +99,4 @@ runtime = _stage("runtime", "runtime")
 
 @deploy("checks")
 def checks() -> None:
-    _row(steps.only_checks, list(ROLES), name="checks")
+    _row(step=steps.only_checks, roles=list(ROLES), name="checks")

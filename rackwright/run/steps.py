@@ -57,10 +57,7 @@ def _preview(session: Session, node: Node, roles: Roles) -> None:
     held = [change for change in maintenance.disturbing(node, changes) if change not in permitted]
     for change in changes:
         if change in held or (change.resource.only_by_reboot and reboot.survived_a_reboot(node, change)):
-            node.say(
-                f"will stay pending  {describe(change)}: {maintenance.why_pending(node, change)}",
-                logging.WARNING,
-            )
+            node.say(f"will stay pending  {describe(change)}: {maintenance.why_pending(node, change)}", logging.WARNING)
         else:
             node.say(f"will change  {describe(change)}")
 
@@ -71,11 +68,7 @@ def role(session: Session, node: Node, roles: Roles, real: bool) -> Work:
         return _in_preview_only if node.differences(roles) else None
     if name == "subnet-manager":
         late_decisions.decide_subnet_managers(session, node)
-    return (
-        partial(node.converge, roles, node.harmless_ceiling)
-        if node.doable(name, node.harmless_ceiling)
-        else None
-    )
+    return partial(node.converge, roles, node.harmless_ceiling) if node.doable(name, node.harmless_ceiling) else None
 
 
 def first_boot(session: Session, node: Node, roles: Roles, real: bool) -> Work:
@@ -132,9 +125,7 @@ def _conclude(session: Session, node: Node, results: Sequence[Result], pending: 
     answer = next((result.evidence for result in results if result.check == "completion"), None)
     if answer and (entry := node.context.replica):
         url = Replica(node.context, entry).local_url
-        where = (
-            f"{url}/v1 on the node" if entry.bind_address in ("127.0.0.1", "::1") else f"port {entry.port}"
-        )
+        where = f"{url}/v1 on the node" if entry.bind_address in ("127.0.0.1", "::1") else f"port {entry.port}"
         node.say(f"serving {entry.name} at {where}: {answer}")
 
 

@@ -30,14 +30,12 @@ def run_checks(node: Node, checks: Sequence[Check] = CHECKS) -> list[Result]:
     return [replace(result, evidence=node.shell.redact(result.evidence)) for result in results]
 
 
-def verify(
-    cluster: Cluster, hosts: Sequence[str], on_step: Callable[[], None] = lambda: None
-) -> list[Result]:
+def verify(cluster: Cluster, hosts: Sequence[str], on_step: Callable[[], None] = lambda: None) -> list[Result]:
     """Two steps for each host: read it, then check it."""
     data = host_data(cluster)
     refuse_placeholders(cluster, data)
-    inventory = Inventory((list(data.items()), {}))  # type: ignore[no-untyped-call]
-    state = State(inventory, Config(), initial_limit=[inventory.get_host(name) for name in hosts])  # type: ignore[no-untyped-call]
+    inventory = Inventory((list(data.items()), {}))
+    state = State(inventory, Config(), initial_limit=[inventory.get_host(name) for name in hosts])
     session = Session(state, cluster, Options(), secrets_of(cluster, serving=False))
     unreachable: dict[str, str] = {}
 

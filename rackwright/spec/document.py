@@ -33,13 +33,9 @@ def read_document(path: Path) -> Document:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise BadInput(
-            f"{path}: can't read the spec: {error.strerror}. Name a cluster's YAML file."
-        ) from None
+        raise BadInput(f"{path}: can't read the spec: {error.strerror}. Name a cluster's YAML file.") from None
     if len(content) > MAX_BYTES:
-        raise BadInput(
-            f"{path}: over {MAX_BYTES:,} bytes, which is too large for a spec. Is it the right file?"
-        )
+        raise BadInput(f"{path}: over {MAX_BYTES:,} bytes, which is too large for a spec. Is it the right file?")
     try:
         root = yaml.compose(content, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:

@@ -41,9 +41,7 @@ def load_spec(path: Path, rules: Rules = lambda spec: ()) -> Spec:
     """`rules` finds impossible combinations. They also run on what is valid in a spec that is not."""
     document = read_document(path)
     if not isinstance(document.data, dict):
-        raise BadInput(
-            f"{path}:1: a spec is a mapping that starts with `version: 1`. See inventory/examples/."
-        )
+        raise BadInput(f"{path}:1: a spec is a mapping that starts with `version: 1`. See inventory/examples/.")
     problems = list(document.problems)
     doubtful: list[KeyPath] = []
     try:
@@ -79,9 +77,7 @@ def _meant(detail: ErrorDetails) -> KeyPath:
 
 def _in_doubt(problem: Problem, doubtful: list[KeyPath]) -> bool:
     return any(
-        path[: len(doubt)] == doubt[: len(path)]
-        for path in (problem.path, *problem.rests_on)
-        for doubt in doubtful
+        path[: len(doubt)] == doubt[: len(path)] for path in (problem.path, *problem.rests_on) for doubt in doubtful
     )
 
 

@@ -55,11 +55,7 @@ class Secret(Section):
     def reveal(self, folder: Path) -> str:
         where = f"the environment variable {self.env}" if self.env else f"the file {self.file}"
         try:
-            text = (
-                os.environ.get(self.env, "")
-                if self.env
-                else beside(folder, self.file or "").read_text("utf-8-sig")
-            )
+            text = os.environ.get(self.env, "") if self.env else beside(folder, self.file or "").read_text("utf-8-sig")
         except (OSError, UnicodeError) as error:
             cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
             raise BadInput(f"can't read {where}: {cause}. Put the secret there.") from None
@@ -74,9 +70,7 @@ class Ssh(Section):
     address: Address | None = None
     port: Port | None = None
     key: FilePath | None = None
-    jump: (
-        Annotated[str, matching(f"{_JUMP_HOP}(,{_JUMP_HOP})*", "[user@]host[:port], joined by commas")] | None
-    ) = None
+    jump: Annotated[str, matching(f"{_JUMP_HOP}(,{_JUMP_HOP})*", "[user@]host[:port], joined by commas")] | None = None
     known_hosts: Annotated[FilePath, matching(r"\S+", "a path without spaces")] | None = None
     config: FilePath = "~/.ssh/config"
     sudo: bool = True
@@ -92,9 +86,7 @@ class Nics(Section):
 
 class Driver(Section):
     branch: Annotated[int, one_of(catalog.DRIVER_BRANCHES)] | None = None
-    version: (
-        Annotated[str, matching(r"[0-9]{3}(\.[0-9]+){1,2}", "a full version, such as 580.105.08")] | None
-    ) = None
+    version: Annotated[str, matching(r"[0-9]{3}(\.[0-9]+){1,2}", "a full version, such as 580.105.08")] | None = None
     module: Annotated[Literal["open", "proprietary"], one_of(["open", "proprietary"])] | None = None
 
 
@@ -152,9 +144,7 @@ class Switch(Section):
             return value
         row = catalog.SWITCHES.get(value.lower())
         if row is None:
-            raise ValueError(
-                f"{value!r} is not known. {choices(value, catalog.SWITCHES)} Or give ports and gbps."
-            )
+            raise ValueError(f"{value!r} is not known. {choices(value, catalog.SWITCHES)} Or give ports and gbps.")
         return {"model": value, "ports": row.ports, "gbps": row.gbps}
 
 
@@ -208,10 +198,7 @@ class Mirrors(Section):
 class Serving(Section):
     name: Name
     model: Annotated[
-        str,
-        matching(
-            r"[\w][\w.-]*/[\w][\w.-]*|(/[\w.+@-]+)+", "a hub name (owner/model) or a folder on the nodes"
-        ),
+        str, matching(r"[\w][\w.-]*/[\w][\w.-]*|(/[\w.+@-]+)+", "a hub name (owner/model) or a folder on the nodes")
     ]
     revision: Annotated[str, matching(r"[\w][\w./-]*", "a branch, a tag or a commit")] | None = None
     runtime: Annotated[str, one_of(catalog.RUNTIMES)] = "vllm"
@@ -252,9 +239,7 @@ class Spec(Settings):
     @classmethod
     def _known_version(cls, version: int) -> int:
         if version != SPEC_VERSION:
-            raise ValueError(
-                f"this Rackwright reads version {SPEC_VERSION}. A later one needs a newer Rackwright."
-            )
+            raise ValueError(f"this Rackwright reads version {SPEC_VERSION}. A later one needs a newer Rackwright.")
         return version
 
     @property

@@ -57,9 +57,7 @@ def _network(value: Any) -> IPv4Network:
     try:
         network = IPv4Network(str(value), strict=False)
     except ValueError:
-        raise ValueError(
-            f"{value!r} is not valid. Allowed: an IPv4 network, such as 198.19.0.0/16."
-        ) from None
+        raise ValueError(f"{value!r} is not valid. Allowed: an IPv4 network, such as 198.19.0.0/16.") from None
     if str(network) != str(value):
         raise ValueError(f"{value!r} is not a network's own address with its prefix. Did you mean {network}?")
     if network.is_loopback or network.is_multicast or network.is_link_local or network.prefixlen < 8:
@@ -79,9 +77,7 @@ Version = Annotated[str, matching(r"[0-9][0-9A-Za-z.+-]{0,40}", "an exact versio
 Url = Annotated[
     str,
     # Not quoted back: a refused URL is often one with a password in it.
-    matching(
-        r"https?://[A-Za-z0-9.:\[\]-]+(/[A-Za-z0-9._~%+/-]*)?", "an http(s) URL with no password", False
-    ),
+    matching(r"https?://[A-Za-z0-9.:\[\]-]+(/[A-Za-z0-9._~%+/-]*)?", "an http(s) URL with no password", False),
     AfterValidator(lambda url: url.rstrip("/")),
 ]
 HostPatterns = Annotated[

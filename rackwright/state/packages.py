@@ -7,7 +7,7 @@ from typing import Self
 from rackwright.facts.probe import Facts
 from rackwright.facts.software import PACKAGES
 from rackwright.state.delegate import commands_of
-from rackwright.state.resource import Resource
+from rackwright.state.resource import Disturbs, Resource
 from rackwright.state.stored import Stored
 
 
@@ -16,6 +16,7 @@ class Package(Resource):
     name: str
     version: str | None = None
     """None takes whichever the distribution has."""
+    disturbs: Disturbs = Disturbs.CONTAINERS
 
     @property
     def label(self) -> str:

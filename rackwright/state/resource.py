@@ -12,10 +12,12 @@ from rackwright.state.stored import Stored
 
 class Disturbs(IntEnum):
     NOTHING = 0
-    SERVICE = 1
-    GPUS = 2
-    LINKS = 3
-    REBOOT = 4
+    CONTAINERS = 1
+    """A reload of systemd takes the GPUs from containers that were started with `--gpus`."""
+    SERVICE = 2
+    GPUS = 3
+    LINKS = 4
+    REBOOT = 5
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -57,9 +57,7 @@ def module(name: str, reason: str, waits_for: str | None = None) -> Setting:
     )
 
 
-def after_reboot(
-    name: str, read: Callable[[Facts], str], wanted: str, reason: str, if_it_fails: str
-) -> Setting:
+def after_reboot(name: str, read: Callable[[Facts], str], wanted: str, reason: str, if_it_fails: str) -> Setting:
     return Setting(
         name=name,
         read=read,

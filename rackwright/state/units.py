@@ -10,7 +10,7 @@ from rackwright.facts.probe import Facts, Unobserved
 from rackwright.facts.software import UNITS, UnitState
 from rackwright.state.delegate import commands_of
 from rackwright.state.files import File
-from rackwright.state.resource import Resource
+from rackwright.state.resource import Disturbs, Resource
 from rackwright.state.stored import Stored
 
 
@@ -24,7 +24,8 @@ def restart_command(unit: str, only_if_down: bool = False) -> str:
     name = quote(f"{unit}.service")
     return (
         f"systemctl reset-failed {name} 2>/dev/null || true\n"
-        f"systemctl {'start' if only_if_down else 'restart'} {name} || {{ journalctl -u {name} -n 25 --no-pager -o cat; exit 1; }}"
+        f"systemctl {'start' if only_if_down else 'restart'} {name} ||\n"
+        f"{{ journalctl -u {name} -n 25 --no-pager -o cat; exit 1; }}"
     )
 
 
@@ -41,6 +42,7 @@ class Unit(Resource):
     name: str
     boot: Literal["enabled", "masked", "retired"] = "enabled"
     """`retired` is stopped and disabled."""
+    disturbs: Disturbs = Disturbs.CONTAINERS
 
     @property
     def label(self) -> str:
@@ -74,6 +76,7 @@ class Service(Resource):
     name: str
     inputs: tuple[File, ...] = ()
     limit: int = 300
+    disturbs: Disturbs = Disturbs.CONTAINERS
 
     @property
     def label(self) -> str:

@@ -24,15 +24,9 @@ def boot(arguments: list[str]) -> None:
             install_system(machine)
         machine.kept["boots"] += 1
         _load_firmware(machine)
-        entry = next(
-            line for line in Path("/boot/grub/grub.cfg").read_text().splitlines() if "vmlinuz" in line
-        )
+        entry = next(line for line in Path("/boot/grub/grub.cfg").read_text().splitlines() if "vmlinuz" in line)
         _, image, *kernel_arguments = entry.split()
-        machine.live = {
-            "kernel": image.partition("vmlinuz-")[2],
-            "modules": {},
-            "ports": _name_ports(machine),
-        }
+        machine.live = {"kernel": image.partition("vmlinuz-")[2], "modules": {}, "ports": _name_ports(machine)}
         write(RUN / "release", machine.live["kernel"])
         sysfs.fill(sysfs.PROC, {"cmdline": " ".join([f"BOOT_IMAGE={image}", *kernel_arguments])})
         sysfs.build_cpus(machine)
@@ -48,11 +42,7 @@ def boot(arguments: list[str]) -> None:
 def _factory_firmware(machine: Machine) -> dict[str, dict[str, str]]:
     """Every card that can be set arrives in the mode that the fabric doesn't use."""
     wrong = "Ethernet" if machine.profile["fabric"]["layer"] == "InfiniBand" else "InfiniBand"
-    return {
-        port["address"]: {"current": wrong, "next": wrong}
-        for port in machine.hcas
-        if has_link_type_setting(port)
-    }
+    return {port["address"]: {"current": wrong, "next": wrong} for port in machine.hcas if has_link_type_setting(port)}
 
 
 def _load_firmware(machine: Machine) -> None:
@@ -83,9 +73,7 @@ def _load_modules(machine: Machine) -> None:
         "nvidia",
     ]
     for path in sorted(Path("/etc/modules-load.d").glob("*.conf")):
-        names += [
-            line.strip() for line in path.read_text().splitlines() if line.strip() and line[0] not in "#;"
-        ]
+        names += [line.strip() for line in path.read_text().splitlines() if line.strip() and line[0] not in "#;"]
     (sysfs.SYS / "module").mkdir(exist_ok=True)
     for name in names:
         with suppress(Refusal):

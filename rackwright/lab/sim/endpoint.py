@@ -46,16 +46,7 @@ class Engine:
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         self._url = f"http://127.0.0.1:{port}"
-        options = [
-            "--alias",
-            self._name,
-            "--host",
-            "127.0.0.1",
-            "--port",
-            str(port),
-            "--no-warmup",
-            "--log-disable",
-        ]
+        options = ["--alias", self._name, "--host", "127.0.0.1", "--port", str(port), "--no-warmup", "--log-disable"]
         self._process = subprocess.Popen([*_ENGINE, *options])
         while self._process.poll() is None:
             try:
@@ -108,9 +99,7 @@ def serve(address: tuple[str, int], name: str, key: str | None, running_metric: 
             ):
                 self.reply(404, '{"error": {"message": "No such route or model."}}')
                 return
-            request = urllib.request.Request(
-                engine.acquire() + self.path, body, {"Content-Type": "application/json"}
-            )
+            request = urllib.request.Request(engine.acquire() + self.path, body, {"Content-Type": "application/json"})
             try:
                 with urllib.request.urlopen(request, timeout=300) as response:
                     self.send_response(200)

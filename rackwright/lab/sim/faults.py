@@ -77,13 +77,23 @@ def acs_on() -> None:
     sysfs.enable_acs(Machine())
 
 
-@_fault
-def gpu_job() -> None:
-    """Starts somebody else's job on GPU 0, as the unit gpu-job."""
+def _start_job(unit: str) -> None:
     nvidia.driver_version(Machine())
     code = "import sys; sys.path[:0] = ['/opt/hardware']; from sim import nvidia; nvidia.become_idle('train')"
-    _run("systemd-run", "--quiet", "--collect", "--unit=gpu-job", "python3", "-Bc", code)
+    _run("systemd-run", "--quiet", "--collect", f"--unit={unit}", "python3", "-Bc", code)
     _run("timeout", "20", "sh", "-c", "until pgrep -x train >/dev/null; do sleep 0.05; done")
+
+
+@_fault
+def gpu_job() -> None:
+    """Starts somebody else's job on GPU 0."""
+    _start_job("gpu-job")
+
+
+@_fault
+def gpu_container() -> None:
+    """Starts somebody else's job on GPU 0, in a cgroup named as Docker's are."""
+    _start_job("docker-job")
 
 
 @_fault
@@ -108,14 +118,7 @@ def switch_subnet_manager() -> None:
 @_fault
 def power_off() -> None:
     """Turns the node off. `lab reboot` turns it on."""
-    _run(
-        "systemd-run",
-        "--quiet",
-        "--on-active=0.2",
-        "--timer-property=AccuracySec=10ms",
-        "systemctl",
-        "poweroff",
-    )
+    _run("systemd-run", "--quiet", "--on-active=0.2", "--timer-property=AccuracySec=10ms", "systemctl", "poweroff")
 
 
 _lasting("link-down", "Unplugs the last rail's cable.")
@@ -132,7 +135,7 @@ def mend() -> None:
     """Ends the lasting faults and somebody else's job."""
     with changing() as machine:
         machine.kept["faults"] = []
-    subprocess.call(["systemctl", "stop", "gpu-job"], stderr=subprocess.DEVNULL)
+    subprocess.call(["systemctl", "stop", "gpu-job", "docker-job"], stderr=subprocess.DEVNULL)
 
 
 def inject(arguments: list[str]) -> None:

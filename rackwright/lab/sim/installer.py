@@ -15,15 +15,9 @@ def install_system(machine: Machine) -> None:
     system = SYSTEMS[profile["os"]]
     if system.os_release:
         write(Path("/usr/lib/os-release"), system.os_release)
-    write(
-        Path("/etc/hosts"),
-        f"127.0.0.1 localhost\n127.0.1.1 {profile['host']} {profile['host'].partition('.')[0]}",
-    )
+    write(Path("/etc/hosts"), f"127.0.0.1 localhost\n127.0.1.1 {profile['host']} {profile['host'].partition('.')[0]}")
     keyring = "/etc/hardware/archive-key.asc"
-    write(
-        Path("/etc/apt/sources.list"),
-        f"deb [signed-by={keyring}] {profile['mirror']}/os {system.codename} main",
-    )
+    write(Path("/etc/apt/sources.list"), f"deb [signed-by={keyring}] {profile['mirror']}/os {system.codename} main")
     with Path("/etc/ssl/certs/ca-certificates.crt").open("a") as bundle:
         bundle.write(Path("/usr/local/share/ca-certificates/lab.crt").read_text())
     install_kernel(system.kernel)
@@ -48,8 +42,7 @@ def _add_account(user: str, public_key: str) -> None:
     if user == "root":
         return
     subprocess.run(
-        ["useradd", "--create-home", "--no-user-group", "--badname", "-s", "/bin/bash", "-p", "*", user],
-        check=True,
+        ["useradd", "--create-home", "--no-user-group", "--badname", "-s", "/bin/bash", "-p", "*", user], check=True
     )
     rule = "ALL" if _PASSWORD.exists() else "NOPASSWD: ALL"
     write(Path("/etc/sudoers.d/lab"), f'"{user}" ALL=(ALL) {rule}')

@@ -31,9 +31,7 @@ def module_file(name: str, kernel: str, build: str, **fields: str) -> bytes:
         "<HHIQQQIHHHHHH", 1, 62, 1, 0, 0, 64 + len(info) + len(names), 0, 64, 0, 0, 64, 3, 2
     )
     sections = [(0, 0, 0, 0), (1, 1, 64, len(info)), (10, 3, 64 + len(info), len(names))]
-    table = b"".join(
-        struct.pack("<IIQQQQIIQQ", n, kind, 0, 0, at, size, 0, 0, 1, 0) for n, kind, at, size in sections
-    )
+    table = b"".join(struct.pack("<IIQQQQIIQQ", n, kind, 0, 0, at, size, 0, 0, 1, 0) for n, kind, at, size in sections)
     return header + info + names + table
 
 
@@ -50,22 +48,15 @@ def make_modules(arguments: list[str]) -> None:
     """What DKMS runs in place of the compiler."""
     package, version, kernel = arguments
     if package == "ofed":
-        built = {
-            n: {"depends": d, "version": version, "exports": _PEER_MEMORY_API}
-            for n, d in INBOX_MODULES.items()
-        }
+        built = {n: {"depends": d, "version": version, "exports": _PEER_MEMORY_API} for n, d in INBOX_MODULES.items()}
         del built["nouveau"]
     else:
         if Machine().has_fault("driver-build-fails"):
-            raise Refusal(
-                "nvidia/nv-pci.c:237:9: error: too few arguments to function 'pci_resize_resource'", 2
-            )
+            raise Refusal("nvidia/nv-pci.c:237:9: error: too few arguments to function 'pci_resize_resource'", 2)
         common = {"version": version, "license": "Dual MIT/GPL" if package == "nvidia-open" else "NVIDIA"}
         core = on_disk("ib_core", kernel) or {}
         peer = (
-            {"depends": "nvidia,ib_core", "built_against": core["srcversion"]}
-            if "exports" in core
-            else {"depends": ""}
+            {"depends": "nvidia,ib_core", "built_against": core["srcversion"]} if "exports" in core else {"depends": ""}
         )
         built = {"nvidia": {**common, "depends": ""}, "nvidia_uvm": {**common, "depends": "nvidia"}}
         built["nvidia_peermem"] = common | peer
@@ -132,7 +123,9 @@ def installed_kernels() -> list[str]:
 
 
 def update_grub(arguments: list[str]) -> None:
-    script = 'for f in /etc/default/grub /etc/default/grub.d/*.cfg; do [ ! -e $f ] || . $f; done; echo "$GRUB_CMDLINE_LINUX"'
+    script = (
+        'for f in /etc/default/grub /etc/default/grub.d/*.cfg; do [ ! -e $f ] || . $f; done; echo "$GRUB_CMDLINE_LINUX"'
+    )
     extra = subprocess.run(["sh", "-ec", script], check=True, capture_output=True, text=True).stdout.strip()
     entries = [
         f"menuentry 'Linux' {{\n\tlinux\t/boot/vmlinuz-{k} root=/dev/nvme0n1p2 ro {extra}\n}}\n"

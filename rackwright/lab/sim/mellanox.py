@@ -29,13 +29,12 @@ def mlxconfig(arguments: list[str]) -> None:
     if port is None:
         raise Refusal("-E- Failed to open the device", 3, on_stdout=True)
     print(
-        f"\nDevice #1:\n----------\n\n{'Device type:':20}{_DEVICE_TYPES[port['device']]:20}\n{'Device:':20}{asked.dev}\n"
+        "\nDevice "
+        f"#1:\n----------\n\n{'Device type:':20}{_DEVICE_TYPES[port['device']]:20}\n{'Device:':20}{asked.dev}\n"
     )
     for parameter in asked.parameters:
         if not has_link_type_setting(port) or parameter.partition("=")[0] != "LINK_TYPE_P1":
-            raise Refusal(
-                f"-E- The Device doesn't support {parameter.partition('=')[0]} parameter", 3, on_stdout=True
-            )
+            raise Refusal(f"-E- The Device doesn't support {parameter.partition('=')[0]} parameter", 3, on_stdout=True)
     setting = machine.kept["firmware"].get(port["address"])
     if asked.command.startswith("s"):
         _set_link_type(port, asked.parameters[0].partition("=")[2], confirmed=asked.yes > 0)
@@ -49,9 +48,7 @@ def mlxconfig(arguments: list[str]) -> None:
 
 def _set_link_type(port: Device, value: str, confirmed: bool) -> None:
     if value.upper() not in _LAYERS or not confirmed:
-        raise Refusal(
-            "-E- Aborted by user." if value.upper() in _LAYERS else f"-E- Unknown value {value}", 3, True
-        )
+        raise Refusal("-E- Aborted by user." if value.upper() in _LAYERS else f"-E- Unknown value {value}", 3, True)
     with changing() as machine:
         machine.kept["firmware"][port["address"]]["next"] = _LAYERS[value.upper()]
     note_event(f"firmware set {port['address']}")
@@ -105,10 +102,7 @@ def _print_qos(state: dict[str, Any]) -> None:
         for priority in range(8):
             values = sorted((int(d) for d, p in state["dscp"].items() if p == priority), reverse=True)
             for start in range(0, len(values), 8):
-                print(
-                    f"\tprio:{priority} dscp:"
-                    + "".join(f"{value:02}," for value in values[start : start + 8])
-                )
+                print(f"\tprio:{priority} dscp:" + "".join(f"{value:02}," for value in values[start : start + 8]))
     print("Cable len: 7\nPFC configuration:\n\tpriority    0   1   2   3   4   5   6   7")
     print("\tenabled     " + "".join(f"{flag}   " for flag in state["pfc"]))
     for traffic_class, priority in enumerate((1, 0, 2, 3, 4, 5, 6, 7)):
@@ -124,9 +118,7 @@ def dcb(arguments: list[str]) -> None:
     pairs = [word.split(":") for word in words[5:]]
     match words[:2] + words[4:5]:
         case ["pfc", "show"]:
-            flags = " ".join(
-                f"{priority}:{'on' if flag else 'off'}" for priority, flag in enumerate(state["pfc"])
-            )
+            flags = " ".join(f"{priority}:{'on' if flag else 'off'}" for priority, flag in enumerate(state["pfc"]))
             print(f"pfc-cap 8 macsec-bypass off delay 7\nprio-pfc {flags} ")
         case ["pfc", "set", "prio-pfc"]:
             for priority, flag in pairs:
@@ -150,9 +142,7 @@ def unload(arguments: list[str]) -> None:
     with changing() as machine:
         for port in machine.cabled_to_fabric:
             machine.port_state(port).update(DEFAULT_QOS)
-            subprocess.run(
-                ["ip", "address", "flush", "dev", machine.port_state(port)["interface"]], check=True
-            )
+            subprocess.run(["ip", "address", "flush", "dev", machine.port_state(port)["interface"]], check=True)
         machine.live["modules"].pop("nvidia_peermem", None)
         sysfs.show_module("nvidia_peermem", None)
         sysfs.scatter_interrupts(machine)

@@ -30,9 +30,7 @@ def driver_version(machine: Machine) -> str:
 
 
 def jobs() -> dict[int, str]:
-    return {
-        pid: name for pid, name in holders("/dev/nvidia").items() if name not in [d[:15] for d in DAEMONS]
-    }
+    return {pid: name for pid, name in holders("/dev/nvidia").items() if name not in [d[:15] for d in DAEMONS]}
 
 
 def registers(machine: Machine) -> bool:
@@ -90,12 +88,11 @@ def fabric_manager(arguments: list[str]) -> None:
             )
         if loaded != version:
             raise Refusal(
-                f"fabric manager NVIDIA GPU driver interface version {version} don't match with driver version {loaded}."
+                f"fabric manager NVIDIA GPU driver interface version {version} don't match with driver "
+                f"version {loaded}."
             )
         # A new fabric manager doesn't know of registrations that were made with the one before it.
-        machine.live["fabric"] = (
-            "forgotten" if machine.live.get("fabric") and registers(machine) else "trained"
-        )
+        machine.live["fabric"] = "forgotten" if machine.live.get("fabric") and registers(machine) else "trained"
     note_event("fabric manager start")
     _daemonise("nv-fabricmanager")
 
@@ -104,9 +101,7 @@ def reset(machine: Machine) -> None:
     if jobs() or is_running("nv-fabricmanager"):
         address = machine.gpus[0]["address"].upper()
         raise Refusal(
-            f"The following GPUs could not be reset:\n  GPU 0000{address}: In use by another client",
-            255,
-            True,
+            f"The following GPUs could not be reset:\n  GPU 0000{address}: In use by another client", 255, True
         )
     with changing() as changed:
         changed.live.pop("fabric", None)
@@ -119,9 +114,7 @@ def start_cuda(machine: Machine, gpus: int) -> None:
     if module is None or not machine.module("nvidia_uvm"):
         raise Refusal("RuntimeError: No CUDA GPUs are available")
     if module["version"] != library_version():
-        raise Refusal(
-            "RuntimeError: Error 803: system has unsupported display driver / cuda driver combination"
-        )
+        raise Refusal("RuntimeError: Error 803: system has unsupported display driver / cuda driver combination")
     if machine.has_nvswitch and not is_running("nv-fabricmanager"):
         raise Refusal("RuntimeError: Error 802: system not yet initialized")
     if gpus > len(machine.gpus):

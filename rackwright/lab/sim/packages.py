@@ -5,7 +5,17 @@ from dataclasses import dataclass, field
 
 from .systems import SYSTEMS, System
 
-DRIVERS = ("570.195.03", "575.57.08", "580.105.08", "580.173.02", "590.48.01", "595.112.07", "610.57.04", "615.71.09", "620.70.06")  # fmt: skip
+DRIVERS = (
+    "570.195.03",
+    "575.57.08",
+    "580.105.08",
+    "580.173.02",
+    "590.48.01",
+    "595.112.07",
+    "610.57.04",
+    "615.71.09",
+    "620.70.06",
+)
 # Not every driver release has a fabric manager. In the lab, this is the one without.
 DRIVER_WITHOUT_FABRIC_MANAGER = "580.178.04"
 DOCA_RELEASES = {"3.2.1": "25.10-1.7.1", "3.3.0": "26.01-1.0.0"}
@@ -46,7 +56,8 @@ def _dkms(name: str, version: str, build: str, modules: Iterable[str]) -> dict[s
     return {
         "files": {f"{source}/dkms.conf": "\n".join(lines) + "\n", f"{source}/Kbuild": "\n"},
         "scripts": {
-            "postinst": f'[ "$1" != configure ] || /usr/lib/dkms/common.postinst {name} {version} /usr/share/{name} "" "$2"',
+            "postinst": '[ "$1" != configure ] || '
+            f'/usr/lib/dkms/common.postinst {name} {version} /usr/share/{name} "" "$2"',
             "prerm": f"dkms remove -m {name} -v {version} --all || true",
         },
     }
@@ -110,22 +121,11 @@ def _driver(system: System, release: str) -> Iterator[StandIn]:
         yield one(f"libnvidia-cfg1{suffix}")
         needs = f"libnvidia-compute{suffix} (= {version})"
         yield one(f"nvidia-utils{suffix}", needs, "nvidia-smi", files=smi)
-        yield one(
-            f"nvidia-compute-utils{suffix}",
-            needs,
-            "nvidia-persistenced-any",
-            files=persistenced,
-            scripts=reload,
-        )
+        yield one(f"nvidia-compute-utils{suffix}", needs, "nvidia-persistenced-any", files=persistenced, scripts=reload)
     else:
         yield one("nvidia-persistenced", files=persistenced, scripts=reload)
         name = "libnvidia-compute" if system.os_release else "nvidia-driver-cuda"
-        yield one(
-            name,
-            f"nvidia-persistenced (= {version})",
-            "nvidia-smi, libnvidia-compute-any",
-            files=library | smi,
-        )
+        yield one(name, f"nvidia-persistenced (= {version})", "nvidia-smi, libnvidia-compute-any", files=library | smi)
 
 
 def _fabric_manager(release: str) -> StandIn:
@@ -136,9 +136,7 @@ def _fabric_manager(release: str) -> StandIn:
         "[Install]\nWantedBy=multi-user.target\n",
     )
     name = "nvidia-fabricmanager" if branch >= 580 else f"nvidia-fabricmanager-{branch}"
-    return StandIn(
-        name, f"{release}-1", "", "nvidia-fabricmanager-any", files, {"postinst": "systemctl daemon-reload"}
-    )
+    return StandIn(name, f"{release}-1", "", "nvidia-fabricmanager-any", files, {"postinst": "systemctl daemon-reload"})
 
 
 def doca_packages(release: str) -> Iterator[StandIn]:
@@ -161,20 +159,14 @@ def _ofed(top: str, top_version: str, release: str, banner: str) -> Iterator[Sta
         "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true\nExecStop=/opt/hardware/run unload-nics\n"
         "[Install]\nWantedBy=multi-user.target\n",
     )
-    opensmd = _unit(
-        "opensmd", "[Service]\nExecStart=/usr/sbin/opensm\n[Install]\nWantedBy=multi-user.target\n"
-    )
+    opensmd = _unit("opensmd", "[Service]\nExecStart=/usr/sbin/opensm\n[Install]\nWantedBy=multi-user.target\n")
     parts = [
         StandIn("mlnx-ofed-kernel-dkms", version, "dkms", "", **modules),
-        StandIn(
-            "mlnx-ofed-kernel-utils", version, files=openibd, scripts={"postinst": "systemctl daemon-reload"}
-        ),
+        StandIn("mlnx-ofed-kernel-utils", version, files=openibd, scripts={"postinst": "systemctl daemon-reload"}),
         StandIn("mlnx-tools", f"{short}-0", files={"/usr/bin/mlnx_qos": tool("mlnx_qos")}),
         StandIn("ofed-scripts", version, files={"/usr/bin/ofed_info": f"#!/bin/sh\necho {banner}:\n"}),
         StandIn("mft", "4.30.1-113", files={"/usr/bin/mlxconfig": tool("mlxconfig")}),
         StandIn("opensm", "5.21.0.MLNX-0.1", files={"/usr/sbin/opensm": tool("opensm"), **opensmd}),
     ]
     yield from parts
-    yield StandIn(
-        top, top_version, ", ".join([*(f"{p.name} (= {p.version})" for p in parts), "infiniband-diags"])
-    )
+    yield StandIn(top, top_version, ", ".join([*(f"{p.name} (= {p.version})" for p in parts), "infiniband-diags"]))

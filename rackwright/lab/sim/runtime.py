@@ -66,17 +66,12 @@ def sglang(arguments: list[str]) -> None:
     _load(Path(options["--model-path"]), int(options.get("--tp-size", 1)))
     address = options.get("--host", "127.0.0.1"), int(options.get("--port", 30000))
     metric = "sglang:num_running_reqs" if "--enable-metrics" in options else None
-    serve(
-        address, options.get("--served-model-name", options["--model-path"]), options.get("--api-key"), metric
-    )
+    serve(address, options.get("--served-model-name", options["--model-path"]), options.get("--api-key"), metric)
 
 
 def flashinfer(arguments: list[str]) -> None:
     indexes = dict(zip(arguments[1::2], arguments[2::2], strict=False))
-    if arguments[:1] != ["download-kernels"] or indexes.keys() != {
-        "--cubin-index-url",
-        "--jit-cache-index-url",
-    }:
+    if arguments[:1] != ["download-kernels"] or indexes.keys() != {"--cubin-index-url", "--jit-cache-index-url"}:
         raise Refusal("ERROR: can't reach https://flashinfer.ai/whl")
     for url in indexes.values():
         urllib.request.urlopen(f"{url}/", timeout=30, context=ssl.create_default_context()).close()

@@ -29,9 +29,7 @@ def nvidia_smi(arguments: list[str]) -> None:
         rows = [{"pid": str(pid), "process_name": name} for pid, name in nvidia.jobs().items()]
         _print_csv(options["--query-compute-apps"], options["--format"], ["pid", "process_name"], rows)
     else:
-        raise Refusal(
-            "Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.", 2, on_stdout=True
-        )
+        raise Refusal("Invalid combination of input arguments. Please run 'nvidia-smi -h' for help.", 2, on_stdout=True)
 
 
 def _bus_id(gpu: Device) -> str:
@@ -102,15 +100,11 @@ def _path(machine: Machine, one: Device, other: Device) -> str:
 
 def _print_topology(machine: Machine) -> None:
     nics = sorted(machine.hcas, key=lambda port: int(machine.port_state(port)["rdma"][5:]))
-    named = {f"GPU{i}": gpu for i, gpu in enumerate(machine.gpus)} | {
-        f"NIC{i}": nic for i, nic in enumerate(nics)
-    }
+    named = {f"GPU{i}": gpu for i, gpu in enumerate(machine.gpus)} | {f"NIC{i}": nic for i, nic in enumerate(nics)}
     print("\t\x1b[4m" + "\t".join([*named, "CPU Affinity", "NUMA Affinity", "GPU NUMA ID"]) + "\x1b[0m")
     for name, device in named.items():
         cpus = machine.profile["sockets"][device["socket"]]
-        affinity = (
-            [f"{cpus[0]}-{cpus[-1]}", str(device["socket"]), "", "N/A"] if name.startswith("GPU") else []
-        )
+        affinity = [f"{cpus[0]}-{cpus[-1]}", str(device["socket"]), "", "N/A"] if name.startswith("GPU") else []
         print("\t".join([name, *(_path(machine, device, other) for other in named.values()), *affinity]))
     print("\nLegend:\n\n  X    = Self")
     if nics:

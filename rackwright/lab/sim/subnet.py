@@ -59,9 +59,7 @@ def sminfo(arguments: list[str]) -> None:
     parser.add_argument("-C", "--Ca")
     parser.add_argument("-P", "--Port", type=int, default=0)
     asked, machine = parser.parse_args(arguments), Machine()
-    port = next(
-        (p for p in _usable_ports(machine) if asked.Ca in (None, machine.port_state(p)["rdma"])), None
-    )
+    port = next((p for p in _usable_ports(machine) if asked.Ca in (None, machine.port_state(p)["rdma"])), None)
     if port is None or asked.Port > 1:
         raise Refusal(
             f"sminfo: iberror: failed: Failed to open '{asked.Ca or '(null)'}' port '{asked.Port}'", 255, True
@@ -70,6 +68,4 @@ def sminfo(arguments: list[str]) -> None:
     if found is None:
         raise Refusal("sminfo: iberror: failed: query", 255, on_stdout=True)
     priority, guid, own_lid = found
-    print(
-        f"sminfo: sm lid {own_lid} sm guid {guid:#x}, activity count 42 priority {priority} state 3 SMINFO_MASTER"
-    )
+    print(f"sminfo: sm lid {own_lid} sm guid {guid:#x}, activity count 42 priority {priority} state 3 SMINFO_MASTER")

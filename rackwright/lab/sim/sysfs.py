@@ -54,9 +54,7 @@ def build_cpus(machine: Machine) -> None:
             fill(system / f"cpu/cpu{cpu}/topology", topology)
             fill(system / f"cpu/cpu{cpu}", {"cpufreq/scaling_governor": "powersave"})
             link(system / f"cpu/cpu{cpu}/node{number}", system / f"node/node{number}")
-    entries = [
-        f"processor\t: {cpu}\nvendor_id\t: GenuineIntel\nflags\t\t: fpu sse2 avx2\n" for cpu in range(count)
-    ]
+    entries = [f"processor\t: {cpu}\nvendor_id\t: GenuineIntel\nflags\t\t: fpu sse2 avx2\n" for cpu in range(count)]
     fill(PROC, {"cpuinfo": "\n".join(entries), "numa_balancing": 1})
 
 
@@ -71,10 +69,7 @@ def build_pci(machine: Machine) -> None:
             "device": f"0x{device['device']}",
             "class": f"0x{device_class}00",
         }
-        fill(
-            folder,
-            {**identity, "numa_node": device["socket"], "irq": 0, "local_cpulist": cpus["local_cpulist"]},
-        )
+        fill(folder, {**identity, "numa_node": device["socket"], "irq": 0, "local_cpulist": cpus["local_cpulist"]})
         fill(folder, {"local_cpus": cpus["local_cpumap"]})
         (folder / "resource").write_text("")
         (folder / "config").write_bytes(_config_space(device, device_class))
@@ -87,10 +82,7 @@ def _config_space(device: Device, device_class: str) -> bytes:
     struct.pack_into("<HHHH", space, 0, int(device["vendor"], 16), int(device["device"], 16), 0x06, 0x10)
     struct.pack_into("<H", space, 0x0A, int(device_class, 16))
     space[0x0E], space[0x34] = bridge, 0x40
-    space[0x40], space[0x42] = (
-        0x10,
-        0x02,
-    )  # The PCI Express capability, without which there are no extended ones.
+    space[0x40], space[0x42] = (0x10, 0x02)  # The PCI Express capability, without which there are no extended ones.
     # Root ports and a switch's downstream ports have ACS. Its upstream port doesn't.
     if bridge and len(device["bridges"]) != 1:
         struct.pack_into("<IHH", space, 0x100, 0x0001000D, 0x5F, _ACS_AT_BOOT)
@@ -131,9 +123,7 @@ def scatter_interrupts(machine: Machine) -> None:
                 {"smp_affinity_list": cpu, "smp_affinity": f"{1 << cpu:08x}", "node": port["socket"]},
             )
             name = f"mlx5_comp{vector - 1}" if vector else "mlx5_async0"
-            table.append(
-                f"{irq:4}:{f'{0:11}' * count}  IR-PCI-MSI {vector}-edge      {name}@pci:{port['address']}"
-            )
+            table.append(f"{irq:4}:{f'{0:11}' * count}  IR-PCI-MSI {vector}-edge      {name}@pci:{port['address']}")
     fill(PROC, {"interrupts": "\n".join(table)})
 
 
@@ -149,10 +139,7 @@ def build_interfaces(machine: Machine) -> None:
         link(folder / "device", folder_of(port))
         link(SYS / "class/net" / state["interface"], folder)
         if port in machine.hcas and state["layer"] == "Ethernet" and _vendor_stack(machine):
-            fill(
-                folder,
-                {f"ecn/roce_{side}/enable/{priority}": 0 for side in ("np", "rp") for priority in range(8)},
-            )
+            fill(folder, {f"ecn/roce_{side}/enable/{priority}": 0 for side in ("np", "rp") for priority in range(8)})
 
 
 def rdma_folder(machine: Machine, port: Device) -> Path:
@@ -164,14 +151,8 @@ def build_rdma(machine: Machine) -> None:
     for port in machine.hcas:
         folder = rdma_folder(machine, port)
         guid = ":".join(f"{machine.guid(port):016x}"[i : i + 4] for i in range(0, 16, 4))
-        card = {
-            "fw_ver": "28.41.1000",
-            "board_id": "MT_0000000838",
-            "hca_type": f"MT{int(port['device'], 16)}",
-        }
-        fill(
-            folder, {**card, "node_guid": guid, "sys_image_guid": guid, "node_type": "1: CA", "hw_rev": "0x0"}
-        )
+        card = {"fw_ver": "28.41.1000", "board_id": "MT_0000000838", "hca_type": f"MT{int(port['device'], 16)}"}
+        fill(folder, {**card, "node_guid": guid, "sys_image_guid": guid, "node_type": "1: CA", "hw_rev": "0x0"})
         rate = f"{port['gbps']} Gb/sec ({_RATES.get(port['gbps'], '1X EDR')})"
         fixed = {"lid_mask_count": 0, "sm_sl": 0, "cap_mask": "0xa751e848", "pkeys/0": "0xffff", "rate": rate}
         fill(folder / "ports/1", {**fixed, "link_layer": machine.port_state(port)["layer"]})
@@ -215,6 +196,5 @@ def show_module(name: str, info: dict[str, str] | None) -> None:
     shutil.rmtree(SYS / "module" / name, ignore_errors=True)
     if info is not None:
         fill(
-            SYS / "module" / name,
-            {"initstate": "live", **{k: info[k] for k in ("version", "srcversion") if k in info}},
+            SYS / "module" / name, {"initstate": "live", **{k: info[k] for k in ("version", "srcversion") if k in info}}
         )

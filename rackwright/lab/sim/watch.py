@@ -35,12 +35,8 @@ def watch(arguments: list[str]) -> None:
 
 
 def _react() -> None:
-    listing = json.loads(
-        subprocess.run(["ip", "-j", "-4", "address"], capture_output=True, check=True).stdout
-    )
-    addresses = {
-        link["ifname"]: [IPv4Address(entry["local"]) for entry in link["addr_info"]] for link in listing
-    }
+    listing = json.loads(subprocess.run(["ip", "-j", "-4", "address"], capture_output=True, check=True).stdout)
+    addresses = {link["ifname"]: [IPv4Address(entry["local"]) for entry in link["addr_info"]] for link in listing}
     with changing() as machine:
         swept = subnet.master() is not None
         for port in machine.hcas if machine.module("mlx5_ib") else ():

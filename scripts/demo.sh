@@ -1,0 +1,35 @@
+#!/bin/sh
+# Boot the lab, take it from bare to serving with the main command, and check the result.
+set -e
+# Without sudo, `lab up` says itself what it needs.
+[ "$(id -u)" = 0 ] || ! command -v sudo >/dev/null || sudo="sudo -E"
+rackwright=$(command -v rackwright)
+
+RACKWRIGHT_SPEC=$($sudo "$rackwright" lab up --replace inventory/examples/demo.yaml)
+export RACKWRIGHT_SPEC
+pyinfra -y inventory/prod.py deploys/cluster.py
+pytest -q tests/postchecks
+
+question="What is the capital of France?"
+answer=$(
+  printf '{"model": "chat", "temperature": 0, "max_tokens": 24, "messages": [{"role": "user", "content": "%s"}]}' "$question" |
+    rackwright lab ssh gpu-01 -- curl -sSf --json @- http://127.0.0.1:8000/v1/chat/completions |
+    python -c 'import json, sys; print(json.load(sys.stdin)["choices"][0]["message"]["content"])'
+)
+cat <<END
+
+Asked:    $question
+Answered: $answer
+(A real model on the CPU. The GPUs, the NICs and NVIDIA's software are simulated.)
+
+Look around:
+  . .venv/bin/activate
+  rackwright lab status
+  rackwright lab ssh gpu-01 -- nvidia-smi topo -m
+  rackwright lab fault gpu-01 clear-pfc
+  rackwright verify $RACKWRIGHT_SPEC
+  rackwright apply $RACKWRIGHT_SPEC
+
+Tear it down:
+  ${sudo:+$sudo }.venv/bin/rackwright lab down
+END

@@ -1,0 +1,1 @@
+"""The post-checks: `pytest tests/postchecks`, or `pytest --pyargs rackwright.postchecks` once installed."""

@@ -1,0 +1,66 @@
+"""One test for each host, or for each host and check, of the spec that inventory/prod.py would load."""
+
+import json
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pytest
+import testinfra
+
+from rackwright.checks import CHECKS
+from rackwright.errors import BadInput
+from rackwright.plan.cluster import Cluster, chosen_spec, load_cluster
+from rackwright.plan.nodes import NodePlan
+from rackwright.run.connection import host_data, refuse_placeholders
+
+
+@cache
+def _load() -> tuple[Cluster, dict[str, dict[str, object]]]:
+    try:
+        cluster = load_cluster(chosen_spec(Path("inventory/prod.yaml")))
+        cluster.refuse_unbuilt()
+        data = host_data(cluster)
+        refuse_placeholders(cluster, data)
+    except BadInput as error:
+        pytest.fail(str(error), pytrace=False)
+    return cluster, data
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    cluster, _ = _load()
+    nodes = [n for n in cluster.nodes.values() if "replica" not in metafunc.fixturenames or cluster.replica(n)]
+    if "check" in metafunc.fixturenames:
+        pairs = [(node, check.name) for node in nodes for check in CHECKS if check.applies(cluster, node)]
+        metafunc.parametrize(("node", "check"), pairs, ids=[f"{node.name}-{check}" for node, check in pairs])
+    elif "node" in metafunc.fixturenames:
+        metafunc.parametrize("node", nodes, ids=[node.name for node in nodes])
+
+
+@pytest.fixture
+def cluster() -> Cluster:
+    return _load()[0]
+
+
+@pytest.fixture
+def replica(cluster: Cluster, node: NodePlan) -> Any:
+    return cluster.replica(node)
+
+
+@pytest.fixture
+def server(node: NodePlan) -> Any:
+    """The node as a testinfra host, reached with the same SSH settings as in a deploy."""
+    config = _load()[1][node.name]["ssh_config_file"]
+    return testinfra.get_host(f"ssh://{node.name}", ssh_config=config, ssh_extra_args="-o BatchMode=yes")
+
+
+@pytest.fixture(scope="session")
+def results() -> dict[tuple[str, str], dict[str, str]]:
+    # In a process of its own, because reading nodes side by side needs gevent from the very start.
+    command = [sys.executable, "-m", "rackwright", "verify", "--json", str(_load()[0].path)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if not done.stdout:
+        pytest.fail(done.stderr, pytrace=False)
+    return {(result["host"], result["check"]): result for result in json.loads(done.stdout)["results"]}

@@ -1,0 +1,53 @@
+"""Rackwright's checks, and testinfra's own view of packages, services and sockets."""
+
+import warnings
+from typing import Any
+
+import pytest
+
+from rackwright import catalog
+from rackwright.plan.cluster import Cluster
+from rackwright.plan.nodes import NodePlan
+from rackwright.plan.software import driver_package_names, fabric_manager_package
+from rackwright.roles.replica import UNIT_PREFIX
+from rackwright.spec.model import Serving
+
+
+def test_check(node: NodePlan, check: str, results: dict[tuple[str, str], dict[str, str]]) -> None:
+    result = results[node.name, check]
+    message = f"{result['verdict']}: {result['evidence']}. {result['remedy']}"
+    if result["verdict"] == "not-applicable":
+        pytest.skip(result["evidence"])
+    if result["verdict"] == "warn":
+        warnings.warn(message, stacklevel=1)
+    assert result["verdict"] in ("pass", "warn"), message
+
+
+def test_packages_are_the_locked_ones(cluster: Cluster, node: NodePlan, server: Any) -> None:
+    system = server.check_output(". /etc/os-release && echo $ID-$VERSION_ID")
+    driver = cluster.driver(node)
+    assert system in driver.packages, "the lock file has no driver for this system: run `rackwright apply`"
+    names = driver_package_names(node, driver, system)
+    names += [fabric_manager_package(driver, system)] if node.server.nvswitches else []
+    wanted = {name: driver.packages[system][name] for name in names}
+    if node.has_vendor_ofed:
+        name = catalog.OFED_STACKS[node.settings.ofed.kind].package
+        wanted[name] = cluster.ofed(node).packages[system][name]
+    for name, version in wanted.items():
+        assert server.package(name).is_installed
+        assert server.package(name).version == version
+
+
+def test_services_run_and_start_at_boot(cluster: Cluster, node: NodePlan, server: Any) -> None:
+    managers, replica = cluster.lock.subnet_managers, cluster.replica(node)
+    names = ["chrony", "nvidia-persistenced"]
+    names += ["nvidia-fabricmanager"] if node.server.nvswitches else []
+    names += ["rackwright-opensm"] if managers and node.name in managers.hosts else []
+    names += [UNIT_PREFIX + replica.name] if replica else []
+    for name in names:
+        assert server.service(f"{name}.service").is_running
+        assert server.service(f"{name}.service").is_enabled
+
+
+def test_endpoint_listens(node: NodePlan, replica: Serving, server: Any) -> None:
+    assert server.socket(f"tcp://{replica.bind_address}:{replica.port}").is_listening
