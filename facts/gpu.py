@@ -1,12 +1,14 @@
 """GPUs, NVLink and the NVSwitch fabric, as the driver sees them."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from rackwright.facts.probe import Probe
 from rackwright.facts.text import key_values, without_colour
 
 _SMI_SECONDS = 30
+_NEAR_TO_FAR = ["PIX", "PXB", "PHB", "NODE", "SYS"]
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,13 @@ class Topology:
     """From each GPU, as `GPU0`, to each other GPU and to each RDMA device: NV18, PIX, SYS and so on."""
     nics: list[str]
     numa_nodes: dict[str, int | None]
+
+    def nearest_nics(self, gpu: str, among: Collection[str] | None = None) -> list[str]:
+        """All that tie at the shortest distance."""
+        paths = {
+            nic: _NEAR_TO_FAR.index(self.distances[gpu][nic]) for nic in self.nics if among is None or nic in among
+        }
+        return [nic for nic, distance in paths.items() if distance == min(paths.values())]
 
 
 def parse_topology(text: str) -> Topology:

@@ -1,5 +1,6 @@
 """Packages, units, limits and the clock."""
 
+import re
 from dataclasses import dataclass
 
 from rackwright.facts.probe import Probe
@@ -64,6 +65,13 @@ UNITS = Probe(
 )
 
 
+# The repositories that the node has without Rackwright.
+APT_SOURCES = Probe(
+    "apt-sources",
+    r"""cd /etc/apt || exit 1
+grep -shE --exclude='rackwright-*' '^(deb |URIs:)' sources.list sources.list.d/*.list sources.list.d/*.sources; true""",
+    lambda text: {url.rstrip("/") for url in re.findall(r"https?://\S+", text)},
+)
 ACCOUNTS = Probe("accounts", "cut -d: -f1 /etc/passwd", str.split)
 
 

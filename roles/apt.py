@@ -5,6 +5,7 @@ from shlex import quote
 
 from rackwright.errors import BadInput
 from rackwright.facts.probe import Facts
+from rackwright.facts.software import APT_SOURCES
 from rackwright.facts.system import DKMS
 from rackwright.plan.software import Repository
 from rackwright.roles.context import Context
@@ -20,6 +21,9 @@ PINS_DIR = "/etc/apt/preferences.d"
 def repository(
     context: Context, source: Repository, keys_dir: str = "/etc/apt/keyrings", sources_dir: str = SOURCES_DIR
 ) -> Iterator[File | Artifact]:
+    # apt refuses to work at all when two entries give one repository different keys.
+    if source.url in (context.facts.maybe(APT_SOURCES) or ()):
+        return
     reason = f"the {source.name} repository, with signatures checked"
     keyring = source.keyring or f"{keys_dir}/rackwright-{source.name}.gpg"
     if source.key_file:

@@ -20,7 +20,6 @@ CHECKS = Checks()
 _SAFE_RESTART = (
     "Run `rackwright apply`. It resets the GPUs first: restarting the fabric manager alone breaks collectives."
 )
-_NEAR_TO_FAR = ["PIX", "PXB", "PHB", "NODE", "SYS"]
 
 
 def _with_nvswitch(cluster: Cluster, node: NodePlan) -> bool:
@@ -143,18 +142,16 @@ def acs(context: Context) -> Finding:
 @CHECKS.add("gpudirect", "Compare `nvidia-smi topo -m` with the rail map, and name the rails in `nics.pci`.", with_rdma)
 def rail_map(context: Context) -> Finding:
     """The driver agrees that each GPU is paired with its nearest rail."""
-    distances = context.facts[TOPOLOGY].distances
+    topology = context.facts[TOPOLOGY]
     names = {gpu.address: f"GPU{gpu.index}" for gpu in context.facts[GPUS]}
-
-    def distance(gpu: str, rail: Rail) -> int:
-        link = distances.get(names.get(gpu, ""), {}).get(rdma_name(rail))
-        if link not in _NEAR_TO_FAR:
-            raise Unobserved(f"nvidia-smi topo has no path from {gpu} to {rdma_name(rail)}")
-        return _NEAR_TO_FAR.index(link)
 
     def fault(rail: Rail) -> str | None:
         gpu = rail.gpus[0].address
-        own, best = distance(gpu, rail), min(distance(gpu, other) for other in context.rails)
-        return f"{_NEAR_TO_FAR[own]} from {gpu}, which has a rail at {_NEAR_TO_FAR[best]}" if own > best else None
+        try:
+            nearest = topology.nearest_nics(names[gpu], among=[rdma_name(other) for other in context.rails])
+            distance = topology.distances[names[gpu]][rdma_name(rail)]
+        except (KeyError, ValueError):
+            raise Unobserved(f"nvidia-smi topo has no path from {gpu} to {rdma_name(rail)}") from None
+        return None if rdma_name(rail) in nearest else f"{distance} from {gpu}, and {nearest[0]} is nearer"
 
     return each_rail(context, fault, "each is the nearest to its GPU")

@@ -87,6 +87,9 @@ def status() -> None:
 
     lab = Lab.chosen()
     if not lab.is_running():
+        if lab.heartbeat.exists():
+            # It was killed outright, and could not clear up after itself.
+            lab.sweep()
         print("No lab is running.")
         raise typer.Exit(Exit.FINDINGS)
     nodes, table = control.nodes(lab), Table("host", "state", "system", "GPUs (simulated)", "SSH", box=None)

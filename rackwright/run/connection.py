@@ -1,6 +1,7 @@
 """The spec's SSH settings, as an OpenSSH configuration that falls back on the user's own."""
 
 import atexit
+import logging
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,6 +11,9 @@ from pyinfra.connectors.sshuserclient.client import get_ssh_config
 from rackwright.errors import BadInput
 from rackwright.plan.cluster import Cluster
 from rackwright.plan.nodes import NodePlan
+
+# A node that is still booting makes paramiko log a traceback. pyinfra reports the failure in one line.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 def ssh_config(cluster: Cluster, node: NodePlan) -> str:

@@ -47,11 +47,9 @@ def _read_indexes(node: Node, work: str) -> dict[str, dict[str, list[str]]]:
         indexes[name][package].append(version)
     if not output.ok or not all(indexes.values()):
         said = "\n".join(line for line in output.text.splitlines() if line.startswith(("E:", "W:"))) or output.tail(5)
-        way_out = "Check the node's way to them, or name mirrors in the spec."
-        if "Conflicting values set for option Signed-By" in said:
-            way_out = "Another file in /etc/apt/sources.list.d names the same repository. Remove that file."
         raise NodeError(
-            f"can't use the repositories ({', '.join(source.url for source in sources)}):\n{said}\n{way_out}"
+            f"can't use the repositories ({', '.join(source.url for source in sources)}):\n{said}\n"
+            "Check the node's way to them and its own apt sources, or name mirrors in the spec."
         )
     return indexes
 

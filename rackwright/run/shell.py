@@ -1,6 +1,5 @@
 """Scripts on a node, as root. Scripts and the sudo password travel on stdin, never in a command line."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from shlex import quote
@@ -25,9 +24,6 @@ _WITH_PASSWORD = (
 # Status 0 keeps pyinfra from prompting for a password, which it would then put in a command line.
 _WITHOUT_PASSWORD = f"sudo -n -H {_ROOT_SHELL} || true"
 _PRELUDE = 'umask 022; cd /; export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin"'
-
-# A node that is still booting makes paramiko log a traceback.
-logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,9 @@ def replica(cluster: Cluster, node: NodePlan) -> Any:
 def server(node: NodePlan) -> Any:
     """The node as a testinfra host, reached with the same SSH settings as in a deploy."""
     config = _load()[1][node.name]["ssh_config_file"]
-    return testinfra.get_host(f"ssh://{node.name}", ssh_config=config, ssh_extra_args="-o BatchMode=yes")
+    # One connection for all of a host's commands.
+    sharing = {"controlpath": f"{Path(str(config)).parent}/%C", "controlpersist": 3}
+    return testinfra.get_host(f"ssh://{node.name}", ssh_config=config, ssh_extra_args="-o BatchMode=yes", **sharing)
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ _CUDA_13_DRIVER = 580
 def _options(runtime: str, arguments: list[str]) -> dict[str, str]:
     known = set(Path(__file__).with_name("flags").joinpath(f"{runtime}.txt").read_text().split())
     options = {}
-    for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
+    for argument, following in zip(arguments, [*arguments[1:], ""], strict=False):
         flag, equals, value = argument.partition("=")
         if flag.startswith("--"):
             if flag not in known and flag.replace("--no-", "--", 1) not in known:

@@ -1,0 +1,125 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from rackwright.checks import CHECKS
+from rackwright.lab.sim.faults import FAULTS
+from rackwright.run.connection import write_ssh_configs
+from rackwright.spec import model
+from tests.support import EXAMPLES, ROOT, SHARED, command, needs_shared
+from tests.unit.specs import SMALL, spec
+
+MAIN = ("inventory/prod.py", "deploys/cluster.py")
+# Guards that failed would connect here, to a closed port on this machine.
+NOWHERE = spec("a", ssh={"address": "127.0.0.1", "port": 1})
+
+
+def pyinfra(spec_path, *arguments, **env):
+    return command("pyinfra", *arguments, env={"RACKWRIGHT_SPEC": str(spec_path), **env})
+
+
+@pytest.mark.parametrize("flags", [(), ("-y",)])
+def test_as_shipped_it_says_what_to_do_and_connects_to_nothing(flags):
+    done = command("pyinfra", *flags, *MAIN)
+    assert done.returncode == 2
+    assert "Edit the spec" in done.output and "try the lab" in done.output
+    assert "Connecting" not in done.output
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "said"),
+    [
+        (NOWHERE + "colour: red\n", ["-y"], "colour: unknown key"),
+        (NOWHERE, ["-y", "--no-wait"], "--no-wait"),
+        (NOWHERE, ["-y", "--serial"], "--serial"),
+        (NOWHERE, ["-y", "--limit", "b"], "matches no host"),
+        (NOWHERE, ["-y", "--data", "allow_reboot=nope"], "true or false"),
+        (NOWHERE, [], "no terminal"),
+        (NOWHERE + f"serving: [{{name: m, model: {SMALL}, api_key: {{env: NOT_SET}}}}]\n", ["-y"], "NOT_SET is unset"),
+    ],
+)
+def test_bad_input_is_refused_before_any_connection(spec_path, text, flags, said):
+    spec_path.write_text(text)
+    done = pyinfra(spec_path, *flags, *MAIN)
+    assert (done.returncode, "Connecting" in done.output) == (2, False)
+    assert said in done.output
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["a100-3node-roce.yaml", "l40s-ethernet.yaml"])
+def test_a_spec_that_needs_more_validates_and_is_refused_by_name(name):
+    assert command("rackwright", "validate", SHARED / "specs" / name).returncode == 0
+    done = command("rackwright", "apply", "-y", SHARED / "specs" / name)
+    assert done.returncode == 2
+    assert "replica across nodes is not built yet" in done.output
+
+
+def test_an_unreachable_cluster_fails_and_writes_no_lock(spec_path):
+    spec_path.write_text(NOWHERE)
+    assert command("rackwright", "apply", "-y", spec_path).returncode == 1
+    assert command("rackwright", "verify", spec_path).returncode == 3
+    assert not spec_path.with_suffix(".lock").exists()
+
+
+def test_the_inventory_has_groups_and_data_and_no_secret():
+    done = pyinfra(
+        EXAMPLES / "mixed.yaml", "--json", "inventory/prod.py", "debug-inventory", CLUSTER_SUDO_PASSWORD="hunter2"
+    )
+    host = next(host for host in json.loads(done.stdout) if host["name"] == "h200-2.example")
+    assert {"hopper", "hgx-h200", "serving", "serving_llama"} <= set(host["groups"])
+    assert (host["data"]["ssh_user"], host["data"]["ssh_port"]) == ("ops", 2222)
+    assert "hunter2" not in done.output
+
+
+@pytest.mark.skipif(not shutil.which("ssh"), reason="needs OpenSSH's client")
+def test_openssh_reads_the_spec_first_and_the_users_own_config_second(load, tmp_path):
+    (tmp_path / "config").write_text("Host gpu*\n  User theirs\n  Port 2200\n  StrictHostKeyChecking yes\n")
+    cluster = load(spec(ssh={"user": "ours", "jump": "me@door:22", "config": "config"}))
+    path = write_ssh_configs(cluster)["gpu1.example"]
+    options = subprocess.check_output(["ssh", "-G", "-F", path, "gpu1.example"], text=True).splitlines()
+    assert {"user ours", "port 2200", "proxyjump me@door:22", "stricthostkeychecking true"} <= set(options)
+
+
+def test_validate_prints_the_resolved_spec():
+    done = command("rackwright", "validate", "--json", EXAMPLES / "mixed.yaml", env={"LLAMA_API_KEY": "hunter2"})
+    resolved = json.loads(done.stdout)
+    assert [node["host"] for node in resolved["nodes"]] == ["h200-1.example", "h200-2.example", "a100-1.example"]
+    assert resolved["nodes"][2]["rail_addresses"][1] == "198.19.1.3/24"
+    assert "hunter2" not in done.output
+
+
+def test_validate_does_not_load_pyinfra():
+    script = "import sys; from rackwright.cli import cluster; from pathlib import Path; "
+    script += "cluster.validate(Path('inventory/prod.yaml')); print('pyinfra' in sys.modules)"
+    assert command("python", "-c", script).stdout.split()[-1] == "False"
+
+
+def test_render_writes_each_hosts_files_offline_and_without_secrets(tmp_path):
+    done = command("rackwright", "render", EXAMPLES / "mixed.yaml", "--out", tmp_path, env={"LLAMA_API_KEY": "hunter2"})
+    assert done.returncode == 0
+    assert "NCCL_IB_HCA==mlx5_2:1,mlx5_5:1," in (tmp_path / "h200-1.example/etc/nccl.conf").read_text()
+    assert "debian12" in (tmp_path / "a100-1.example/etc/apt/sources.list.d/rackwright-cuda.list").read_text()
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert not any(b"hunter2" in path.read_bytes() for path in files)
+    for script in (path for path in files if path.read_bytes().startswith(b"#!/bin/sh")):
+        subprocess.run(["sh", "-n", script], check=True)
+
+
+def test_the_lab_says_why_it_cannot_run_without_root():
+    script = "import os; os.geteuid = lambda: 1000; from rackwright.cli import main; main()"
+    done = command("python", "-c", script, "lab", "up", EXAMPLES / "demo.yaml")
+    assert done.returncode == 2
+    assert "needs root" in done.output or "needs Linux" in done.output
+
+
+def test_the_docs_name_every_check_fault_and_spec_key():
+    sections = [value for value in vars(model).values() if isinstance(value, type) and issubclass(value, model.Section)]
+    for page, names in {
+        "checks": [check.name for check in CHECKS],
+        "lab": FAULTS,
+        "spec": {key for section in sections for key in section.model_fields},
+    }.items():
+        text = (ROOT / f"docs/{page}.md").read_text()
+        assert [name for name in names if f"{name}`" not in text and f"{name}:" not in text] == []
