@@ -34,7 +34,7 @@ class Network:
     rules: tuple[tuple[str, str], ...] = ()
     """Source address and table."""
     entrances: tuple[str, ...] = ()
-    """The interface that holds the address SSH came in on, then those that carry default routes."""
+    """The interfaces of default routes, which are the same for every controller, then SSH's own."""
     client: IPv4Address | IPv6Address | None = None
 
     @property
@@ -54,14 +54,14 @@ def parse_network(text: str) -> Network:
     links, routes, rules, way_back = (json.loads(line or "[]") for line in [*documents, ""][:4])
     server_address = connection.split()[2].partition("%")[0] if connection.strip() else None
     entrances = [
-        *(link["ifname"] for link in links if any(a.get("local") == server_address for a in link["addr_info"])),
-        *(route.get("dev") for route in way_back),
         *(
             hop.get("dev")
             for route in routes
             if route["dst"] == "default" and "table" not in route
             for hop in route.get("nexthops", [route])
         ),
+        *(link["ifname"] for link in links if any(a.get("local") == server_address for a in link["addr_info"])),
+        *(route.get("dev") for route in way_back),
     ]
     return Network(
         interfaces={link["ifname"]: _interface(link, links) for link in links},

@@ -7,7 +7,15 @@ from rackwright.facts.probe import Probe
 
 _EVERY_NODE: tuple[Probe[Any], ...] = (
     *(system.SYSTEM, system.MODULES, system.DKMS, system.REBOOT_RECORD),
-    *(software.PACKAGES, software.UNITS, software.APT_SOURCES, software.ACCOUNTS, software.MEMLOCK, software.CLOCK),
+    *(
+        software.PACKAGES,
+        software.UNITS,
+        software.APT_SOURCES,
+        software.ACCOUNTS,
+        software.MEMLOCK,
+        software.CLOCK,
+        software.EARLIER_TIME_SERVERS,
+    ),
     *(pci.TREE, pci.ACS, network.NETWORK, network.INTERFACE_SETTINGS),
     *(gpu.GPUS, gpu.FABRIC, gpu.NVLINKS, gpu.TOPOLOGY, gpu.FABRIC_MANAGER, gpu.GPU_USERS),
     *(numa.NODES, numa.CPU_SETTINGS, nccl.NCCL_SETTINGS),

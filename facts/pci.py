@@ -58,8 +58,9 @@ ACS = Probe(
     """command -v setpci >/dev/null || exit 127
 cd /sys/bus/pci/devices || exit 1
 for file in $(grep -l '^0x0604' */class); do
-  # setpci fails on a bridge that has no ACS.
-  control=$(setpci -s "${file%/*}" ECAP_ACS+0x6.w 2>/dev/null) && echo "${file%/*}=$control"
+  if control=$(setpci -s "${file%/*}" ECAP_ACS+0x6.w 2>/dev/null); then echo "${file%/*}=$control"
+  # The bridge has no ACS, unless setpci can't read it at all.
+  else [ -n "$(setpci -s "${file%/*}" VENDOR_ID)" ] || exit 1; fi
 done; true""",
     lambda text: {bridge: int(control, 16) for bridge, control in key_values(text).items()},
 )

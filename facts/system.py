@@ -19,6 +19,7 @@ class System:
     next_kernel_arguments: tuple[str, ...] | None = None
     """From GRUB's first entry. None when the node doesn't boot with GRUB."""
     boot_id: str = ""
+    initramfs_built_at: int | None = None
     intel: bool = True
     virtual_machine: bool = False
     secure_boot: bool = False
@@ -43,6 +44,7 @@ def parse_system(text: str) -> System:
         kernel_arguments=tuple(values["cmdline"].split()),
         next_kernel_arguments=tuple(values["grub"].split()[2:]) if "grub" in values else None,
         boot_id=values["boot"],
+        initramfs_built_at=int(values["initramfs"]) if values["initramfs"] else None,
         intel="intel" in values,
         virtual_machine="hypervisor" in values,
         secure_boot=values["secure_boot"] == "1",
@@ -58,6 +60,7 @@ echo "os=$ID-$VERSION_ID"
 echo "kernel=$(uname -r)"
 echo "architecture=$(uname -m)"
 echo "newest=$(ls /boot | sed -n 's/^vmlinuz-\([0-9]\)/\1/p' | sort -V | tail -n 1)"
+echo "initramfs=$(stat -Lc %Y "/boot/initrd.img-$(uname -r)" 2>/dev/null)"
 echo "cmdline=$(cat /proc/cmdline)"
 echo "boot=$(cat /proc/sys/kernel/random/boot_id)"
 echo "secure_boot=$(od -An -tu1 -j4 -N1 /sys/firmware/efi/efivars/SecureBoot-* 2>/dev/null)"

@@ -22,7 +22,8 @@ def declare(context: Context) -> Iterator[Resource]:
     if rails:
         yield from _irqbalance()
     script = render("affinity/affinity.sh", rails=rails, governor=governor, unmovable=UNMOVABLE_IRQS)
-    yield from boot_script("affinity", script, "IRQ affinity and the CPU governor")
+    # mlx5 creates most interrupts only when an interface comes up.
+    yield from boot_script("affinity", script, "IRQ affinity and the CPU governor", after="rackwright-roce.service")
     yield sysctl("kernel.numa_balancing", "0", lambda facts: facts[CPU_SETTINGS].numa_balancing or "0", reason)
     if governor:
         yield Setting(

@@ -19,7 +19,11 @@ PINS_DIR = "/etc/apt/preferences.d"
 
 
 def repository(
-    context: Context, source: Repository, keys_dir: str = "/etc/apt/keyrings", sources_dir: str = SOURCES_DIR
+    context: Context,
+    source: Repository,
+    disturbs: Disturbs = Disturbs.NOTHING,
+    keys_dir: str = "/etc/apt/keyrings",
+    sources_dir: str = SOURCES_DIR,
 ) -> Iterator[File | Artifact]:
     # apt refuses to work at all when two entries give one repository different keys.
     if source.url in (context.facts.maybe(APT_SOURCES) or ()):
@@ -38,7 +42,7 @@ def repository(
         command = text("common/fetch-key.sh", url=source.key_url, path=keyring)
         yield Artifact(name=f"key {keyring}", marker=keyring, command=command, reason=reason)
     content = render("common/sources.list", repository=source, keyring=keyring)
-    yield File(path=f"{sources_dir}/rackwright-{source.name}.list", content=content, reason=reason)
+    yield File(path=f"{sources_dir}/rackwright-{source.name}.list", content=content, reason=reason, disturbs=disturbs)
 
 
 def pins(name: str, packages: Mapping[str, str], priority: int, disturbs: Disturbs) -> File:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rackwright import catalog
 from rackwright.facts.probe import Facts
+from rackwright.facts.software import EARLIER_TIME_SERVERS
 from rackwright.facts.system import MODULES, SYSTEM
 from rackwright.plan.software import os_repository
 from rackwright.roles import apt
@@ -58,11 +59,17 @@ def declare(context: Context) -> Iterator[Resource]:
         content=render("base/limits.conf"),
         reason="RDMA fails when it can't lock memory",
     )
-    if spec.time.servers:
+    yield lines_file(
+        "/etc/needrestart/conf.d/rackwright.conf",
+        ["$nrconf{override_rc}{qr(^(nvidia-|rackwright-|openibd))} = 0;"],
+        "after an unattended upgrade, Ubuntu would restart the fabric manager alone",
+    )
+    # Installing chrony removes the daemon that used the node's earlier servers.
+    if servers := spec.time.servers or context.facts.maybe(EARLIER_TIME_SERVERS):
         yield lines_file(
             "/etc/chrony/sources.d/rackwright.sources",
-            [f"server {server} iburst" for server in spec.time.servers],
-            "the spec's time servers",
+            [f"server {server} iburst" for server in servers],
+            "the site's time servers",
             then="systemctl restart chrony",
         )
     yield from _boot(context)

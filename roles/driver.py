@@ -2,11 +2,18 @@
 
 from collections.abc import Iterator
 
+from rackwright import catalog
 from rackwright.facts.gpu import GPUS
 from rackwright.facts.probe import Facts
 from rackwright.facts.software import PACKAGES
 from rackwright.facts.system import MODULES
-from rackwright.plan.software import Repository, cuda_repository, driver_package_names
+from rackwright.plan.software import (
+    Repository,
+    cuda_repository,
+    driver_package_names,
+    fabric_manager_package,
+    release_of,
+)
 from rackwright.roles import apt
 from rackwright.roles.context import Context
 from rackwright.roles.templating import drop_in, lines_file, render
@@ -44,14 +51,15 @@ def not_running(context: Context) -> str | None:
 
 def declare(context: Context) -> Iterator[Resource]:
     decided, wanted = context.driver, family(context)
-    yield from apt.repository(context, source(context))
+    # Until the packages may come, neither may their source: an unattended upgrade would take from it.
+    source_disturbs = Disturbs.NOTHING if is_installed(context) else Disturbs.REBOOT
     # Offline, before any release is decided, the branch is all that is known.
     pinned = wanted or dict.fromkeys(package_names(context), f"{decided.version or decided.branch}*")
-    yield apt.pins("driver", pinned, 1001, Disturbs.NOTHING if is_installed(context) else Disturbs.REBOOT)
+    yield apt.pins("driver", pinned, 1001, source_disturbs)
+    yield from apt.repository(context, source(context), source_disturbs)
     yield drop_in("nvidia-persistenced", render("driver/persistenced.conf"), "keep persistence mode on")
     yield lines_file("/etc/modules-load.d/rackwright-nvidia.conf", _MODULES, "an unprivileged service can't load them")
-    for name in package_names(context):
-        yield Package(name=name, version=wanted.get(name), reason=f"driver {decided.version}", disturbs=Disturbs.REBOOT)
+    yield from _packages(context)
     yield from apt.dkms_builds(context, "nvidia", decided.version)
     yield Unit(name="nvidia-persistenced", reason="keep persistence mode on")
 
@@ -76,6 +84,26 @@ def declare(context: Context) -> Iterator[Resource]:
         reason="otherwise every job initialises the GPUs anew",
         waits_for=not_running(context),
     )
+
+
+def _packages(context: Context) -> Iterator[Package]:
+    """The wanted packages, and whatever else the node has of this release's family or of the one before."""
+    decided, wanted = context.driver, family(context)
+    installed, modules = context.facts.maybe(PACKAGES) or {}, context.facts.maybe(MODULES)
+    names, row = package_names(context), catalog.driver_packages(context.system.os, decided.branch)
+    other_module = {name.format(branch=decided.branch) for name in (row.open, row.proprietary) if name} - set(names)
+    earlier = {modules["nvidia"].disk_version, modules["nvidia"].loaded_version} if modules and wanted else set()
+    # The fabric manager has a role of its own.
+    others = sorted(installed.keys() - {*names, fabric_manager_package(decided, context.system.os)})
+    lagging = [
+        name for name in others if name not in other_module and wanted.get(name, installed[name]) != installed[name]
+    ]
+    for name in [*names, *lagging]:
+        yield Package(name=name, version=wanted.get(name), reason=f"driver {decided.version}", disturbs=Disturbs.REBOOT)
+    # Names change between branches, and apt won't remove the old ones by itself.
+    for name in others:
+        if name in other_module or (name not in wanted and release_of(installed[name]) in earlier - {decided.version}):
+            yield Package(name=name, present=False, reason="part of the earlier driver", disturbs=Disturbs.REBOOT)
 
 
 def _cannot_load(context: Context) -> str | None:

@@ -45,7 +45,11 @@ def declare(context: Context) -> Iterator[Resource]:
         name=f"service {UNIT}",
         read=lambda _: state(context),
         wanted="running",
-        command=text("fabric_manager/reset-and-start.sh", starts=FABRIC_MANAGER_STARTS, start=restart_command(UNIT)),
+        command=text(
+            "fabric_manager/reset-and-start.sh",
+            starts=FABRIC_MANAGER_STARTS,
+            start=restart_command(UNIT, only_if_down=True),
+        ),
         limit=900,
         reason="a new fabric manager knows nothing of the GPUs until they are reset",
         disturbs=Disturbs.GPUS,

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from rackwright import catalog
 from rackwright.facts.probe import Facts
 from rackwright.facts.software import PACKAGES, UNITS
-from rackwright.facts.system import MODULES
+from rackwright.facts.system import MODULES, SYSTEM
 from rackwright.plan.software import Repository, ofed_repository
 from rackwright.roles import apt
 from rackwright.roles.context import Context
 from rackwright.roles.templating import lines_file
 from rackwright.state.packages import Package
 from rackwright.state.resource import Disturbs, Resource
-from rackwright.state.settings import after_reboot, module
+from rackwright.state.settings import Setting, after_reboot, module
 from rackwright.state.units import Unit
 
 RDMA_MODULES = ("mlx5_ib", "ib_uverbs", "ib_umad")
@@ -51,7 +51,9 @@ def declare(context: Context) -> Iterator[Resource]:
         yield from _no_stray_subnet_manager(context)
     yield from _vendor_stack(context) if context.node.has_vendor_ofed else _inbox_stack(context)
     reason = "programs reach the adapters through these"
-    yield lines_file("/etc/modules-load.d/rackwright-rdma.conf", list(RDMA_MODULES), reason)
+    if not context.node.has_vendor_ofed:
+        # With OFED, openibd loads them.
+        yield lines_file("/etc/modules-load.d/rackwright-rdma.conf", list(RDMA_MODULES), reason)
     for name in RDMA_MODULES:
         yield module(name, reason, waits_for=not_running(context))
 
@@ -74,11 +76,12 @@ def _vendor_stack(context: Context) -> Iterator[Resource]:
     decided = context.cluster.ofed(context.node)
     stack, family = catalog.OFED_STACKS[decided.kind], decided.packages.get(context.system.os, {})
     name, version = wanted_package(context)
-    replaces_another = name in (context.facts.maybe(PACKAGES) or {}) and not is_installed(context)
+    # Until the packages may come, neither may their source: an unattended upgrade would take from it.
+    source_disturbs = Disturbs.NOTHING if is_installed(context) else Disturbs.REBOOT
 
-    yield from apt.repository(context, source(context))
     # Above every other origin, but not so high that it would force a downgrade.
-    yield apt.pins("ofed", family, 990, Disturbs.REBOOT if replaces_another else Disturbs.NOTHING)
+    yield apt.pins("ofed", family, 990, source_disturbs)
+    yield from apt.repository(context, source(context), source_disturbs)
     yield Package(name=name, version=version, reason=f"{stack.title} {decided.version}", disturbs=Disturbs.REBOOT)
     if "mft" in family:
         yield Package(
@@ -86,6 +89,21 @@ def _vendor_stack(context: Context) -> Iterator[Resource]:
         )
     yield from apt.dkms_builds(context, "mlnx-ofed-kernel")
     yield Unit(name="openibd", reason="loads the stack at boot")
+
+    def initramfs(facts: Facts) -> str:
+        built_at = facts[SYSTEM].initramfs_built_at
+        fresh = is_installed(context) and (built_at is None or built_at >= facts[MODULES]["mlx5_core"].built_at)
+        return "current" if fresh else "older than OFED"
+
+    yield Setting(
+        name="initramfs",
+        read=initramfs,
+        wanted="current",
+        command="update-initramfs -u -k all",
+        limit=900,
+        reason="the node would boot the old mlx5_core, and openibd would drop the links to replace it",
+        waits_for=None if is_installed(context) else "OFED to be installed",
+    )
 
     def running(facts: Facts) -> str:
         return stack.title if is_installed(context) and facts[MODULES]["mlx5_core"].disk_is_loaded else "another"
@@ -96,5 +114,5 @@ def _vendor_stack(context: Context) -> Iterator[Resource]:
         running,
         stack.title,
         "the loaded modules must be the installed ones",
-        "The initramfs may hold the old mlx5_core. Run `update-initramfs -u` and read `journalctl -b -u openibd`.",
+        "Run `dkms status`, and read `journalctl -b -u openibd`.",
     )

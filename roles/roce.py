@@ -55,6 +55,11 @@ def declare(context: Context, waits_for: Mapping[int, str | None]) -> Iterator[R
         content=render("fabric/networkd.conf"),
         reason="keep the rails' routing rules",
     )
+    yield File(
+        path="/etc/systemd/network/00-rackwright-rails.network",
+        content=render("fabric/unmanaged.network", rails=rails),
+        reason="keep the rails' addresses and routes",
+    )
     yield from boot_script("roce", script, "RoCE addresses, routes and QoS")
 
     def setting(
@@ -72,9 +77,9 @@ def declare(context: Context, waits_for: Mapping[int, str | None]) -> Iterator[R
 
     for rail in rails:
         yield setting(rail, "MTU", "link", _link, f"{fabric.mtu}, up", Disturbs.LINKS)
-        yield setting(rail, "address", "address", _address, str(rail.address), _address_change(context, rail))
         # A changed PFC mask bounces the link.
         yield setting(rail, "PFC", "pfc", pfc_found, pfc_wanted(context), Disturbs.LINKS)
+        yield setting(rail, "address", "address", _address, str(rail.address), _address_change(context, rail))
         if context.node.has_vendor_ofed:
             yield setting(rail, "ECN and class", "ecn", ecn_found, ecn_wanted(context), Disturbs.NOTHING)
 

@@ -39,7 +39,11 @@ def _software(replica: Replica) -> Iterator[Resource]:
     yield Package(name="python3-dev", reason="the runtime compiles kernels when it starts")
     yield Package(name="numactl", reason="the runtime binds workers to their GPUs' NUMA nodes with it")
     if toolkit := replica.runtime.cuda_toolkit:
-        yield Package(name=f"cuda-toolkit-{toolkit.replace('.', '-')}", reason=f"{entry.runtime} needs nvcc")
+        yield Package(
+            name=f"cuda-toolkit-{toolkit.replace('.', '-')}",
+            reason=f"{entry.runtime} needs nvcc",
+            waits_for=None if driver.is_installed(context) else "the driver's repository",
+        )
     yield Setting(
         name=f"user {USER}",
         read=lambda facts: "present" if USER in facts[ACCOUNTS] else "absent",

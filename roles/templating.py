@@ -64,10 +64,10 @@ def drop_in(unit: str, content: bytes, reason: str) -> File:
     return unit_file(f"{unit}.service.d/rackwright.conf", content, reason)
 
 
-def boot_script(name: str, content: bytes, description: str) -> list[Resource]:
+def boot_script(name: str, content: bytes, description: str, after: str | None = None) -> list[Resource]:
     """A script, and the unit that runs it whenever the kernel has forgotten what it sets."""
     script, reason = f"{SCRIPTS}/{name}", f"put back {description} at boot"
-    unit = render("common/boot.service", script=script, description=description)
+    unit = render("common/boot.service", script=script, description=description, after=after)
     return [
         File(path=script, content=content, mode=0o755, reason=reason),
         unit_file(f"rackwright-{name}.service", unit, reason),

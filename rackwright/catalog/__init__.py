@@ -36,6 +36,7 @@ UPSTREAMS = {
     "doca": "https://linux.mellanox.com/public/repo/doca",
     "mlnx_ofed": "https://linux.mellanox.com/public/repo/mlnx_ofed",
     "pypi": "https://pypi.org/simple",
+    "flashinfer": "https://flashinfer.ai/whl",
     "huggingface": "https://huggingface.co",
 }
 CUDA_KEY_FILE = "3bf863cc.pub"

@@ -156,7 +156,9 @@ def rail_reach(context: Context) -> Finding:
     """On every rail, a packet of the full MTU reaches another node."""
     answers = context.facts[_pings(context)]
     if not answers:
-        return Verdict.NOT_APPLICABLE, "no other node was seen with its rails up"
+        if len(context.cluster.nodes) > 1 and context.peers.keys() <= {context.node.name}:
+            raise Unobserved("no other node could be read")
+        return Verdict.NOT_APPLICABLE, "no other node has its rails up"
     tried = {pair.partition(",")[0] for pair in answers}
     reached = {pair.partition(",")[0] for pair, (status, _) in answers.items() if status == 0}
     mtu = context.node.fabric.mtu

@@ -39,21 +39,27 @@ def replica_service(context: Context) -> Finding:
 
 
 def _parse_answer(text: str) -> str:
-    message = json.loads(text)["choices"][0]["message"]
+    choice = json.loads(text)["choices"][0]
+    fields = choice.get("message", choice)
     # A reasoning model may spend all of its few tokens thinking.
-    return str(message.get("content") or message.get("reasoning_content") or message.get("reasoning") or "").strip()
+    texts = (fields.get(key) for key in ("content", "reasoning_content", "reasoning", "text"))
+    return str(next(filter(None, texts), "")).strip()
 
 
 def _ask(context: Context) -> Probe[str]:
     replica = _replica(context)
-    messages = [{"role": "user", "content": QUESTION}]
-    request = json.dumps({"model": replica.entry.name, "messages": messages, "max_tokens": 12, "temperature": 0})
     key = f"--header @{replica.setting_file('header')}" if replica.entry.api_key else ""
-    command = (
-        f"curl --silent --show-error --fail --globoff --noproxy '*' {key} --header 'Content-Type: application/json' "
-        f"--data {quote(request)} {quote(replica.local_url + '/v1/chat/completions')}"
-    )
-    return Probe("completion", command, _parse_answer, seconds=120)
+
+    def post(route: str, **prompt: object) -> str:
+        request = json.dumps({"model": replica.entry.name, "max_tokens": 12, "temperature": 0, **prompt})
+        return (
+            f"curl --silent --show-error --fail --globoff --noproxy '*' {key} "
+            f"--json {quote(request)} {quote(f'{replica.local_url}/v1/{route}')}"
+        )
+
+    # A base model has no chat template, and refuses the first.
+    chat = post("chat/completions", messages=[{"role": "user", "content": QUESTION}])
+    return Probe("completion", f"{chat} || {post('completions', prompt=QUESTION)}", _parse_answer, seconds=120)
 
 
 @CHECKS.add("runtime", _REMEDY, Cluster.replica, probe=_ask)

@@ -151,7 +151,8 @@ def _build_index(www: Path, wheels: Path, versions: dict[str, list[str]]) -> Non
     for runtime, known in _RUNTIMES.items():
         for version in {*known, *versions.get(runtime, [])}:
             _build_wheel(project(runtime), runtime, version)
-    (www / "flashinfer/cu130").mkdir(parents=True)
+    for name in ("cu130", "flashinfer-cubin"):
+        (www / "flashinfer" / name).mkdir(parents=True)
 
 
 def _build_wheel(folder: Path, name: str, version: str) -> None:

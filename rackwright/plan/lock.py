@@ -3,13 +3,15 @@
 import os
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
+from rackwright import catalog
 from rackwright.errors import BadInput
 from rackwright.spec.problems import dotted
+from rackwright.spec.values import one_of
 
 LOCK_VERSION = 1
 _HEADER = "# Written by Rackwright. Keep it beside the spec, in version control.\n"
@@ -25,7 +27,7 @@ class Entry(BaseModel):
 
 class DriverLock(Entry):
     asked: str
-    branch: int
+    branch: Annotated[int, one_of(catalog.DRIVER_BRANCHES)]
     modules: dict[str, Literal["open", "proprietary"]] = {}
     """The kernel module of each GPU model, where the spec names none."""
     version: Word | None = None
@@ -35,7 +37,7 @@ class DriverLock(Entry):
 
 class OfedLock(Entry):
     asked: str
-    kind: str
+    kind: Annotated[str, one_of(catalog.OFED_STACKS)]
     version: Word
     packages: dict[str, Versions] = {}
 
@@ -44,6 +46,13 @@ class RailLock(Entry):
     subnet: IPv4Network
     prefix: int
     addresses: dict[str, list[IPv4Address]]
+
+    @model_validator(mode="after")
+    def _inside_the_subnet(self) -> Self:
+        inside = all(address in self.subnet for own in self.addresses.values() for address in own)
+        if not (inside and self.subnet.prefixlen < self.prefix <= 32):
+            raise ValueError("the prefix or an address doesn't fit the subnet")
+        return self
 
 
 class SubnetManagerLock(Entry):
@@ -54,8 +63,10 @@ class SubnetManagerLock(Entry):
 
 class ModelShape(Entry):
     size_bytes: int
-    attention_heads: int
-    kv_heads: int
+    attention_heads: PositiveInt
+    kv_heads: PositiveInt
+    quantised_blocks: int | None = None
+    """Every layer's width is a multiple of this many blocks, and a split must keep blocks whole."""
 
 
 class ServingLock(Entry):

@@ -5,7 +5,7 @@ from typing import Any
 
 from rackwright import catalog
 from rackwright.catalog.rows import Gpu, Nic, Server
-from rackwright.spec.model import Fabric, HostSettings, Section, Settings, Spec, expand_all
+from rackwright.spec.model import Fabric, HostSettings, Secret, Section, Settings, Spec, expand_all
 from rackwright.spec.problems import KeyPath
 
 
@@ -84,11 +84,16 @@ def resolve_nodes(spec: Spec) -> dict[str, NodePlan]:
 def _merge(layers: list[Settings]) -> HostSettings:
     merged = HostSettings()
     for layer in layers:
-        update = {}
-        for key in layer.model_fields_set & HostSettings.model_fields.keys():
-            value = getattr(layer, key)
-            if isinstance(value, Section):
-                value = getattr(merged, key).model_copy(update={k: getattr(value, k) for k in value.model_fields_set})
-            update[key] = value
-        merged = merged.model_copy(update=update)
+        keys = layer.model_fields_set & HostSettings.model_fields.keys()
+        merged = merged.model_copy(update={key: _narrow(getattr(merged, key), getattr(layer, key)) for key in keys})
     return merged
+
+
+def _narrow(wide: Any, narrow: Any) -> Any:
+    if isinstance(narrow, dict):
+        return wide | narrow
+    # A secret is one reference, so it is replaced whole.
+    if isinstance(narrow, Section) and not isinstance(narrow, Secret):
+        update = {key: _narrow(getattr(wide, key), getattr(narrow, key)) for key in narrow.model_fields_set}
+        return wide.model_copy(update=update)
+    return narrow

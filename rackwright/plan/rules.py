@@ -16,6 +16,15 @@ _FABRIC_KEYS = {
     "roce": {"subnet", "mtu", "dscp", "priority", "cross_rail"},
     "infiniband": {"subnet_manager", "subnet_manager_hosts"},
 }
+_OWN_FLAGS = {
+    "--api-key": "api_key",
+    "--hf-token": "hub_token",
+    "--host": "listen",
+    "--port": "port",
+    "--served-model-name": "name",
+    "--tensor-parallel-size": "tp",
+    "--tp-size": "tp",
+}
 _NCCL_DERIVED = "follows from the rail map and the fabric. Remove it; nics.pci and fabric.* change it."
 _NCCL_REFUSED = {
     "NCCL_IB_GID_INDEX": "harms NCCL 2.21 and later, which find the GID themselves. Remove it.",
@@ -167,6 +176,8 @@ def _placement(spec: Spec, nodes: dict[str, NodePlan]) -> Iterator[Problem]:
         if (entry.replicas or 1) * entry.nodes_per_replica > available and entry.nodes_per_replica > 1:
             message = f"needs more than the {available} node(s) that there are. Lower it, or add nodes."
             yield Problem((*path, "nodes_per_replica"), message, _host_lists(spec))
+        for flag in _OWN_FLAGS.keys() & {argument.partition("=")[0].replace("_", "-") for argument in entry.arguments}:
+            yield Problem((*path, "arguments"), f"Rackwright sets {flag} itself. Use the key `{_OWN_FLAGS[flag]}`.")
         if entry.is_folder and entry.revision:
             yield Problem((*path, "revision"), "a folder has no revisions. Remove this key.")
         for host in placed[entry.name]:

@@ -1,6 +1,8 @@
 """Which node serves which model, and how the model is split over a node's GPUs."""
 
 from collections.abc import Mapping, Sequence
+from math import gcd
+from typing import Any
 
 from rackwright import catalog
 from rackwright.plan.lock import ModelShape
@@ -56,13 +58,31 @@ def catalog_shape(model: str) -> ModelShape | None:
     return ModelShape(size_bytes=int(row.weights_gb * 1e9), attention_heads=row.attention_heads, kv_heads=row.kv_heads)
 
 
+def shape_of(config: dict[str, Any], size_bytes: int) -> ModelShape:
+    """From a model's config.json."""
+    text = config.get("text_config", config)
+    heads = text["num_attention_heads"]
+    block = (config.get("quantization_config") or {}).get("weight_block_size")
+    widths = [text[key] for key in ("intermediate_size", "moe_intermediate_size") if text.get(key)]
+    return ModelShape(
+        size_bytes=size_bytes,
+        attention_heads=heads,
+        # MLA models keep one latent head, whatever their config says.
+        kv_heads=1 if text.get("kv_lora_rank") else text.get("num_key_value_heads") or heads,
+        quantised_blocks=gcd(*(width // block[0] for width in widths)) if block and widths else None,
+    )
+
+
 def splits(shape: ModelShape, tp: int) -> bool:
     return shape.attention_heads % tp == 0 and (shape.kv_heads % tp == 0 or tp % shape.kv_heads == 0)
 
 
 def tensor_parallel(entry: Serving, shape: ModelShape, node: NodePlan) -> int:
-    """The spec's value, else the most GPUs, in a power of two, that the heads divide over."""
-    return entry.tp or max(tp for tp in (1, 2, 4, 8) if tp <= node.server.gpus and splits(shape, tp))
+    """The spec's value, else the most GPUs, in a power of two, that heads and FP8 blocks divide over."""
+    blocks = shape.quantised_blocks or 8
+    return entry.tp or max(
+        tp for tp in (1, 2, 4, 8) if tp <= node.server.gpus and splits(shape, tp) and blocks % tp == 0
+    )
 
 
 def why_not_one_node(entry: Serving, shape: ModelShape, node: NodePlan) -> str | None:

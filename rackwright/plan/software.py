@@ -74,7 +74,7 @@ def decide_driver(decided: DriverLock, system: str, users: Iterable[NodePlan], i
         needed.update(driver_package_names(node, decided, system))
         if node.server.nvswitches:
             needed.add(fabric_manager_package(decided, system))
-    whole = set.intersection(*({_release(version) for version in index.get(name, [])} for name in needed))
+    whole = set.intersection(*({release_of(version) for version in index.get(name, [])} for name in needed))
     fitting = [r for r in whole if r.split(".")[0] == str(decided.branch) and decided.version in (None, r)]
     if not fitting:
         raise NodeError(
@@ -83,7 +83,7 @@ def decide_driver(decided: DriverLock, system: str, users: Iterable[NodePlan], i
             "Set driver.branch or driver.version to one of those, or complete the mirror."
         )
     decided.version = max(fitting, key=_numbers)
-    family = {name: [v for v in versions if _release(v) == decided.version] for name, versions in index.items()}
+    family = {name: [v for v in versions if release_of(v) == decided.version] for name, versions in index.items()}
     decided.packages[system] = _newest(family)
 
 
@@ -99,7 +99,7 @@ def _newest(index: PackageIndex) -> dict[str, str]:
     return {name: max(versions, key=_numbers) for name, versions in sorted(index.items()) if versions}
 
 
-def _release(package_version: str) -> str:
+def release_of(package_version: str) -> str:
     """580.105.08 from 3:580.105.08-0ubuntu1."""
     return package_version.rpartition(":")[2].partition("-")[0]
 

@@ -35,7 +35,7 @@ def write_ssh_configs(cluster: Cluster) -> dict[str, Path]:
     """One file for each host, in a private folder that goes when this process does."""
     folder = Path(tempfile.mkdtemp(prefix="rackwright-ssh-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    paths = {name: folder / name for name in cluster.nodes}
+    paths = {name: folder / str(number) for number, name in enumerate(cluster.nodes)}
     for name, path in paths.items():
         path.write_text(ssh_config(cluster, cluster.nodes[name]), "utf-8")
     return paths

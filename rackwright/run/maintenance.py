@@ -4,13 +4,18 @@ import logging
 from collections.abc import Sequence
 from shlex import quote
 
+from rackwright.checks import CHECKS, Check, Verdict
 from rackwright.errors import NodeError
+from rackwright.facts.probe import Unobserved
 from rackwright.facts.software import UNITS
+from rackwright.report.results import findings
+from rackwright.report.text import describe
 from rackwright.roles.replica import START_SECONDS
 from rackwright.run import reboot
 from rackwright.run.node import Node
 from rackwright.run.permission import Permission, ask_permission
 from rackwright.run.session import Session
+from rackwright.run.verify import settled_results
 from rackwright.state.resource import Change, Disturbs
 from rackwright.state.settings import Setting
 from rackwright.state.units import restart_command
@@ -45,7 +50,7 @@ def maintain(session: Session, node: Node, roles: Sequence[str]) -> None:
         return
     takes_node_down = permission.replicas or any(c.resource.disturbs > Disturbs.SERVICE for c in changes)
     if not (node.in_service and takes_node_down):
-        _carry_out(node, roles, changes, permission)
+        _carry_out(session, node, roles, changes, permission)
         return
     with session.budget.turn() as granted:
         if not granted:
@@ -54,25 +59,37 @@ def maintain(session: Session, node: Node, roles: Sequence[str]) -> None:
         # The wait may have been long.
         changes, permission = allowed(session, node, node.changes(roles))
         if changes and permission:
-            _carry_out(node, roles, changes, permission)
+            watched = [check for check in CHECKS if check.role not in ("base", "runtime") and not check.probe]
+            healthy = [check for check in watched if check.run(node.context).verdict == Verdict.PASS]
+            _carry_out(session, node, roles, changes, permission)
+            _confirm_health(node, roles, healthy)
 
 
-def _carry_out(node: Node, roles: Sequence[str], changes: Sequence[Change], permission: Permission) -> None:
+def _confirm_health(node: Node, roles: Sequence[str], healthy: Sequence[Check]) -> None:
+    """A node that comes out worse than it went in keeps its turn, which stops a bad change from spreading."""
+    for change in node.changes(roles):
+        if change.resource.only_by_reboot and reboot.survived_a_reboot(node, change):
+            raise NodeError(f"{describe(change)}: {why_pending(node, change)}")
+    if broken := findings(settled_results(node, healthy, patient=True)):
+        raise NodeError("\n".join(f"{r.check} held before this step, and now: {r.evidence}" for r in broken))
+
+
+def _carry_out(
+    session: Session, node: Node, roles: Sequence[str], changes: Sequence[Change], permission: Permission
+) -> None:
     if any(change.resource.disturbs > Disturbs.SERVICE for change in changes):
         _drain(node, permission.replicas)
     try:
         node.converge(roles, permission.ceiling)
-        remaining = node.changes(roles)
-        if permission.ceiling == Disturbs.REBOOT and reboot.causes(node, remaining):
-            if unfinished := reboot.unfinished(remaining):
-                raise NodeError(
-                    f"not rebooting, because {unfinished[0].resource.label} is not known to be in place: "
-                    f"{unfinished[0].waits_for}"
-                )
+        # Installing takes minutes, so a job may have started since permission was asked.
+        permitted, _ = allowed(session, node, remaining := node.changes(roles))
+        if reboot.causes(node, permitted):
+            for change in reboot.unfinished(remaining):
+                raise NodeError(f"not rebooting without this: {describe(change)}: {why_pending(node, change)}")
             reboot.reboot(node, remaining)
             node.changes(roles)
             node.converge(roles, permission.ceiling)
-    except NodeError:
+    except (NodeError, Unobserved):
         _put_back(node, wait=False)
         raise
     _put_back(node, wait=True)

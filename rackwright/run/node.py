@@ -41,6 +41,7 @@ class Node:
         self._blank = blank
         self._contexts = contexts
         self._stored: Stored | None = None
+        self._made: set[_Key] = set()
         self._outstanding: dict[_Key, Change] = {}
 
     def say(self, message: str, level: int = logging.INFO) -> None:
@@ -75,7 +76,8 @@ class Node:
         still = {_key(change) for change in found}
         for key in [key for key in self._outstanding if key[0] in listed and key not in still]:
             gone = self._outstanding.pop(key)
-            if key in declared:
+            # A resource can also go because it is no longer asked for. A removed package is never declared again.
+            if key in declared or key in self._made:
                 self.say(f"changed  {describe(gone)}" if gone.found is not None else f"in place  {key[0]}: {key[1]}")
         found = [c for c in found if not (isinstance(c.resource, Service) and c.resource.name in self.drained)]
         for change in found:
@@ -125,6 +127,7 @@ class Node:
         doing = f"{changes[0].role}: {', '.join(resource.label for resource in resources[:3])}{more}"
         self.say(f"working on {doing}")
         self.changed = True
+        self._made.update(map(_key, changes))
         script = "\n".join(type(resources[0]).commands(resources))
         output = self.shell.run(script, max(resource.seconds for resource in resources))
         if not output.ok:

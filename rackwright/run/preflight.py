@@ -6,8 +6,7 @@ from shlex import quote
 from rackwright import catalog
 from rackwright.checks import PREFLIGHT_CHECKS
 from rackwright.errors import NodeError
-from rackwright.plan.lock import ModelShape
-from rackwright.plan.serving import why_not_one_node
+from rackwright.plan.serving import shape_of, why_not_one_node
 from rackwright.report.results import findings
 from rackwright.roles import ROLES
 from rackwright.roles.replica import EXCLUDED_FILES, RUNTIMES_DIR, Replica
@@ -64,6 +63,7 @@ def _check_model_and_runtime(node: Node, replica: Replica) -> None:
         "hub": mirrors.huggingface or catalog.UPSTREAMS["huggingface"],
         "index": mirrors.pypi or catalog.UPSTREAMS["pypi"],
         "runtime": entry.runtime,
+        "kernel_index": entry.runtime == "vllm" and (mirrors.flashinfer or catalog.UPSTREAMS["flashinfer"]),
     }
     output = node.shell.run(f"printf %s {quote(text('preflight/sources.py', question=question))} | python3 -", 600)
     if not output.ok:
@@ -73,13 +73,9 @@ def _check_model_and_runtime(node: Node, replica: Replica) -> None:
         )
     try:
         answer = json.loads(output.text)
-        config = answer["config"].get("text_config", answer["config"])
-        heads = config["num_attention_heads"]
-        # MLA models keep one latent head, whatever their config says.
-        kv_heads = 1 if config.get("kv_lora_rank") else config.get("num_key_value_heads") or heads
-        shape = ModelShape(size_bytes=answer["size"], attention_heads=heads, kv_heads=kv_heads)
+        shape = shape_of(answer["config"], answer["size"])
         decided.revision = decided.revision or answer["revision"]
-    except (ValueError, LookupError, AttributeError):
+    except (ValueError, LookupError, AttributeError, TypeError):
         raise NodeError(f"{entry.model}'s config.json is not that of a language model. Check `model`.") from None
     decided.shape = decided.shape or shape
     if decided.runtime_version not in answer["runtime_versions"]:

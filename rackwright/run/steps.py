@@ -4,11 +4,8 @@ pyinfra calls a step once for the preview and again for real, so looking never c
 """
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
-
-import gevent
 
 from rackwright.checks import CHECKS, Result
 from rackwright.errors import Exit, NodeError
@@ -20,12 +17,10 @@ from rackwright.run import late_decisions, maintenance, reboot
 from rackwright.run.node import Node
 from rackwright.run.preflight import check_machine, check_sources
 from rackwright.run.session import Session
-from rackwright.run.verify import peers_of, run_checks
+from rackwright.run.verify import peers_of, run_checks, settled_results
 
 Work = Callable[[], None] | None
 Roles = Sequence[str]
-
-_SETTLE_SECONDS = 60
 
 
 def _in_preview_only() -> None:
@@ -100,7 +95,9 @@ def checks(session: Session, node: Node, roles: Roles, real: bool) -> Work:
     pending = node.changes(roles)
     reboot.forget_settled_causes(node, node.differences(ROLES))
     late_decisions.record_python_packages(session, node)
-    results = _settled_results(node, roles, patient=node.changed and not pending)
+    results = settled_results(
+        node, [check for check in CHECKS if check.role in ("preflight", *roles)], patient=node.changed and not pending
+    )
     for change in pending:
         node.say(f"pending  {describe(change)}: {maintenance.why_pending(node, change)}", logging.WARNING)
     _conclude(session, node, results, len(pending))
@@ -127,18 +124,3 @@ def _conclude(session: Session, node: Node, results: Sequence[Result], pending: 
         url = Replica(node.context, entry).local_url
         where = f"{url}/v1 on the node" if entry.bind_address in ("127.0.0.1", "::1") else f"port {entry.port}"
         node.say(f"serving {entry.name} at {where}: {answer}")
-
-
-def _settled_results(node: Node, roles: Roles, patient: bool) -> list[Result]:
-    """Links train and clocks lock on for a while after a change, so those checks get that long."""
-    chosen = [check for check in CHECKS if check.role in ("preflight", *roles)]
-    slow = {check.name for check in chosen if check.settles}
-    deadline = time.monotonic() + _SETTLE_SECONDS
-    while True:
-        results = run_checks(node, chosen)
-        unsettled = {result.check for result in findings(results)}
-        if not (patient and unsettled and unsettled <= slow and time.monotonic() < deadline):
-            return results
-        node.say(f"waiting for {', '.join(sorted(unsettled))}")
-        gevent.sleep(3)
-        node.refresh()

@@ -1,19 +1,24 @@
 """Running the checks: on one node of a run, or on a whole cluster with nothing changed."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import gevent
 from pyinfra.api import Config, Inventory, State
 
 from rackwright.checks import CHECKS, Check, Result, Verdict
 from rackwright.errors import NodeError
 from rackwright.facts.probe import Facts, Unobserved
 from rackwright.plan.cluster import Cluster
+from rackwright.report.results import findings
 from rackwright.run.connection import host_data, refuse_placeholders
 from rackwright.run.node import Node
 from rackwright.run.options import Options, secrets_of
 from rackwright.run.session import Session
+
+_SETTLE_SECONDS = 60
 
 
 def run_checks(node: Node, checks: Sequence[Check] = CHECKS) -> list[Result]:
@@ -28,6 +33,22 @@ def run_checks(node: Node, checks: Sequence[Check] = CHECKS) -> list[Result]:
         context = replace(context, facts=Facts({**context.facts.readings, **node.shell.read(probes)}))
     results = [check.run(context) for check in checks]
     return [replace(result, evidence=node.shell.redact(result.evidence)) for result in results]
+
+
+def settled_results(node: Node, checks: Sequence[Check], patient: bool) -> list[Result]:
+    """Links train and clocks lock on for a while after a change, so those checks get that long."""
+    slow = {check.name for check in checks if check.settles}
+    deadline, told = time.monotonic() + _SETTLE_SECONDS, set[str]()
+    while True:
+        results = run_checks(node, checks)
+        unsettled = {result.check for result in findings(results)}
+        if not (patient and unsettled and unsettled <= slow and time.monotonic() < deadline):
+            return results
+        if unsettled != told:
+            node.say(f"waiting for {', '.join(sorted(unsettled))}")
+        told = unsettled
+        gevent.sleep(2)
+        node.refresh()
 
 
 def verify(cluster: Cluster, hosts: Sequence[str], on_step: Callable[[], None] = lambda: None) -> list[Result]:

@@ -34,7 +34,10 @@ _JUMP_HOP = r"([A-Za-z0-9_][A-Za-z0-9_.-]*@)?[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]{1
 
 def beside(folder: Path, path: str) -> Path:
     """A path in a spec is relative to the spec's own folder."""
-    return folder / Path(path).expanduser()
+    try:
+        return folder / Path(path).expanduser()
+    except RuntimeError:
+        raise BadInput(f"{path} starts with the home of a user that doesn't exist. Correct the path.") from None
 
 
 class Section(BaseModel):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from shlex import quote
 from typing import Self
 
 from rackwright.facts.probe import Facts
@@ -10,12 +11,21 @@ from rackwright.state.delegate import commands_of
 from rackwright.state.resource import Disturbs, Resource
 from rackwright.state.stored import Stored
 
+# DPkg::Lock::Timeout doesn't cover the lock on the lists, which apt-daily holds soon after a boot.
+_UPDATE = """\
+tries=0
+until said=$(LC_ALL=C apt-get update 2>&1); do
+  case $said in *"Could not get lock"*) [ $((tries += 1)) -gt 200 ] || { sleep 3; continue; } ;; esac
+  echo "$said"; exit 1
+done"""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Package(Resource):
     name: str
     version: str | None = None
     """None takes whichever the distribution has."""
+    present: bool = True
     disturbs: Disturbs = Disturbs.CONTAINERS
 
     @property
@@ -28,10 +38,13 @@ class Package(Resource):
 
     def compare(self, facts: Facts, stored: Stored) -> tuple[str, str]:
         found = facts[PACKAGES].get(self.name)
-        return found or "absent", self.version or found or "installed"
+        return found or "absent", (self.version or found or "installed") if self.present else "absent"
 
     @property
     def request(self) -> str:
+        """As `apt-get install` takes it."""
+        if not self.present:
+            return f"{self.name}-"
         return f"{self.name}={self.version}" if self.version else self.name
 
     @classmethod
@@ -40,11 +53,19 @@ class Package(Resource):
 
         # Ubuntu's needrestart would otherwise restart services, a replica among them.
         yield "export NEEDRESTART_SUSPEND=1"
+        wanted = [package.request for package in resources if package.present]
+        unwanted = [package for package in resources if not package.present]
+        options = "-o DPkg::Lock::Timeout=600"
+        if not wanted:
+            names = [package.name for package in unwanted]
+            yield from commands_of(apt.packages, packages=names, present=False, extra_uninstall_args=options)
+            return
+        yield _UPDATE
         yield from commands_of(
             apt.packages,
-            packages=[package.request for package in resources],
-            update=True,
+            packages=wanted,
             no_recommends=True,
             allow_downgrades=True,
-            extra_install_args="-o DPkg::Lock::Timeout=600",
+            # In one transaction, so that the old packages go only if the new ones can come.
+            extra_install_args=" ".join([options, *(quote(package.request) for package in unwanted)]),
         )

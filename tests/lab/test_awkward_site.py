@@ -82,6 +82,13 @@ def test_a_changed_host_key_is_refused(lab, tmp_path):
         (lambda spec: spec["mirrors"].update(cuda="https://192.0.2.1/nowhere"), "192.0.2.1/nowhere"),
         (lambda spec: spec["mirrors"]["os"].pop("key"), "NO_PUBKEY"),
         (lambda spec: spec["serving"][0].update(version="0.0.1"), "has no sglang 0.0.1"),
+        (
+            lambda spec: (
+                spec["serving"][0].update(runtime="vllm"),
+                spec["mirrors"].update(flashinfer="https://192.0.2.1/no"),
+            ),
+            "flashinfer-cubin",
+        ),
         (lambda spec: spec["serving"][0].pop("hub_token"), "401"),
     ],
 )

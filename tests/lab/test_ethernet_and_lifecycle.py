@@ -26,7 +26,13 @@ def lab(start_lab):
 
 
 def test_without_leave_to_reboot_the_node_is_prepared_and_left_pending(lab):
+    lab.ssh("left", "printf '[Time]\\nNTP=192.0.2.1\\n' >/etc/systemd/timesyncd.conf")
+    lab.edit_spec(lambda spec: spec.pop("time"))
+    # apt-daily's lock on the package lists, held while the run begins.
+    hold = "import fcntl, time; fcntl.lockf(lock := open('/var/lib/apt/lists/lock', 'w'), fcntl.LOCK_EX); time.sleep(9)"
+    lab.ssh("left", f'systemd-run -q python3 -c "{hold}"')
     run = lab.deploy("-y", status=1)
+    assert "192.0.2.1" in lab.ssh("left", "chronyc -n sources")
     assert "base: module nouveau" in run.listed("left", "pending")
     assert "allow_reboot" in run.output
     assert lab.events("left") == ["boot"]

@@ -85,3 +85,25 @@ def test_a_fabric_with_its_own_subnet_manager_gets_no_opensm(lab):
     assert lab.deploy("-y").changed("node1") == {"subnet-manager: unit rackwright-opensm"}
     assert yaml.safe_load(lab.lock.read_text())["subnet_managers"]["hosts"] == []
     assert lab.ssh("node2", "systemctl is-active rackwright-opensm", check=False).stdout.strip() == "inactive"
+
+
+def test_a_job_that_starts_during_an_upgrade_keeps_the_node_from_rebooting(lab):
+    lab.ssh(
+        "node3",
+        "echo 'DPkg::Pre-Invoke { \"pgrep -x train || /opt/hardware/run fault gpu-job\"; };' "
+        ">/etc/apt/apt.conf.d/99job",
+    )
+    with lab.spec_edited(lambda spec: spec["overrides"]["node3.example"].update(driver={"module": "proprietary"})):
+        run = lab.deploy("-y", "--limit", "node3.example", status=1)
+    assert "driver: old driver in the kernel" in run.listed("node3", "pending")
+    assert lab.events("node3").count("boot") == 2
+    lab.ssh("node3", "pgrep -x train")
+
+
+def test_a_change_that_breaks_one_node_goes_no_further(lab):
+    for host in ("node2", "node4"):
+        lab.lab("fault", host, "driver-load-fails")
+    lab.edit_spec(lambda spec: spec.update(tuning={"kernel_arguments": ["pci=realloc"]}))
+    run = lab.deploy("-y", "--limit", "node[24].example", status=1)
+    assert sorted(lab.events(host).count("boot") for host in ("node2", "node4")) == [2, 3]
+    assert "max_unavailable" in run.output

@@ -54,7 +54,7 @@ def server(node: NodePlan) -> Any:
     """The node as a testinfra host, reached with the same SSH settings as in a deploy."""
     config = _load()[1][node.name]["ssh_config_file"]
     # One connection for all of a host's commands.
-    sharing = {"controlpath": f"{Path(str(config)).parent}/%C", "controlpersist": 3}
+    sharing = {"controlpath": f"{config}.socket", "controlpersist": 3}
     return testinfra.get_host(f"ssh://{node.name}", ssh_config=config, ssh_extra_args="-o BatchMode=yes", **sharing)
 
 

@@ -129,6 +129,8 @@ def test_firmware_settings(path):
 @each("sysfs")
 def test_rdma_devices(path):
     devices = rdma.parse_devices(text(path))
+    bond = devices.pop("mlx5_bond_0")
+    assert bond == rdma.RdmaDevice("32.38.3056", "MT_0000000884", {1: rdma.Port("ACTIVE", "LinkUp", 200, "Ethernet")})
     assert list(devices) == [f"mlx5_{n}" for n in (0, 1, 4, 5, 6, 7, 8, 9)]
     for device in devices.values():
         assert device == rdma.RdmaDevice(

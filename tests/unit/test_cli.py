@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 
@@ -37,6 +38,7 @@ def test_as_shipped_it_says_what_to_do_and_connects_to_nothing(flags):
         (NOWHERE, ["-y", "--limit", "b"], "matches no host"),
         (NOWHERE, ["-y", "--data", "allow_reboot=nope"], "true or false"),
         (NOWHERE, [], "no terminal"),
+        (NOWHERE.replace("ssh:", "ssh:\n  key: ~nosuchuser/key"), ["-y"], "a user that doesn't exist"),
         (NOWHERE + f"serving: [{{name: m, model: {SMALL}, api_key: {{env: NOT_SET}}}}]\n", ["-y"], "NOT_SET is unset"),
     ],
 )
@@ -122,4 +124,4 @@ def test_the_docs_name_every_check_fault_and_spec_key():
         "spec": {key for section in sections for key in section.model_fields},
     }.items():
         text = (ROOT / f"docs/{page}.md").read_text()
-        assert [name for name in names if f"{name}`" not in text and f"{name}:" not in text] == []
+        assert [name for name in names if not re.search(rf"\b{name}[`:.]", text)] == []

@@ -3,7 +3,7 @@ import pytest
 from rackwright import catalog
 from rackwright.errors import BadInput, NodeError
 from rackwright.plan.lock import SubnetManagerLock
-from rackwright.plan.serving import tensor_parallel
+from rackwright.plan.serving import shape_of, tensor_parallel
 from rackwright.plan.software import decide_driver
 from tests.unit.specs import SMALL, spec
 
@@ -143,6 +143,8 @@ def test_subnet_managers_stay_and_a_removed_one_is_replaced(load):
     [
         ("version: 2\n", "newer Rackwright"),
         ("", "no valid version"),
+        (VERSION_1.replace("branch: 580", "branch: 999"), r"drivers\[0\].branch"),
+        (VERSION_1.replace("prefix: 24", "prefix: 8"), "at rails"),
         ("{", "not valid YAML"),
         (VERSION_1.replace("abc123", "'$(reboot)'"), "serving.chat.revision"),
     ],
@@ -160,6 +162,14 @@ def test_a_model_is_split_only_as_its_heads_allow(load, model, tp):
     assert (
         tensor_parallel(cluster.spec.serving[0], cluster.lock.serving["m"].shape, cluster.nodes["gpu1.example"]) == tp
     )
+
+
+def test_a_split_keeps_fp8_blocks_whole(load):
+    cluster = load(spec(serving=[{"name": "m", "model": "Qwen/Qwen3-235B-A22B-FP8"}]))
+    config = {"num_attention_heads": 64, "num_key_value_heads": 4, "moe_intermediate_size": 1536}
+    quantised = config | {"quantization_config": {"weight_block_size": [128, 128]}}
+    entry, node = cluster.spec.serving[0], cluster.nodes["gpu1.example"]
+    assert [tensor_parallel(entry, shape_of(values, 1), node) for values in (config, quantised)] == [8, 4]
 
 
 def test_models_share_out_the_nodes(load):

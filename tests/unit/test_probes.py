@@ -72,7 +72,7 @@ def test_the_way_in_includes_the_ports_under_a_vlan_on_a_bond_and_the_default_ro
     links.append(link("bond0.7", "192.0.2.5", link="bond0"))
     routes = [{"dst": "default", "dev": "out"}, {"dst": "default", "dev": "rail", "table": "1000"}]
     found = network.parse_network(f"192.0.2.9 4000 192.0.2.5 22\n{json.dumps(links)}\n{json.dumps(routes)}\n[]\n")
-    assert found.entrances[0] == "bond0.7"
+    assert found.entrances == ("out", "bond0.7")
     assert found.management == {"bond0.7", "bond0", "p0", "p1", "out"}
 
 
@@ -110,7 +110,8 @@ def test_nccl_matches_prefixes_unless_told_otherwise(value, chosen):
 
 
 def test_gpu_work_is_somebody_elses_unless_it_is_known_not_to_be():
-    users = "1\t0::/system.slice/x\tnvidia-persiste\n2\t0::/system.slice/rackwright-replica-a.service\tvllm\n3\t0::/u\tpython\n"
+    users = "1\t0::/system.slice/x\tnvidia-persiste\n2\t0::/system.slice/rackwright-replica-a.service\tvllm\n"
+    users += "3\t0::/u\tpython\n"
     broken_smi = {GPU_USERS.name: Reading(0, users), COMPUTE_APPS.name: Reading(18, "mismatch")}
     assert other_work(Facts(broken_smi)) == ["python (pid 3)"]
     hung_smi = {GPU_USERS.name: Reading(0, ""), COMPUTE_APPS.name: Reading(None, "")}

@@ -104,6 +104,7 @@ def test_one_mistake_is_one_problem(problems):
         (spec(ssh={"address": "192.0.2.7"}), "the one machine"),
         (spec(nccl={"settings": {"NCCL_IB_GID_INDEX": "3"}}), "harms NCCL 2.21"),
         (spec(mirrors={"cuda": "http://mirror.example/cuda"}), "proves nothing"),
+        (spec(serving=[{"name": "a", "model": SMALL, "arguments": ["--api_key=x"]}]), "Use the key `api_key`"),
         (spec(version=2), "needs a newer Rackwright"),
         (spec(nodes=[]), "is empty"),
         (spec(ssh=None), "ssh: has no value"),
@@ -152,6 +153,14 @@ def test_the_narrowest_setting_wins_key_by_key(load):
     ).nodes
     seen = [(node.settings.ssh.user, node.settings.ssh.port, node.hardware) for node in nodes.values()]
     assert seen == [("all", 2, "hgx-h100"), ("one", 2, "hgx-h200"), ("all", 2, "hgx-h100")]
+
+
+def test_nccl_settings_add_up_and_a_secret_is_replaced_whole(load):
+    wide = {"nccl": {"settings": {"NCCL_A": 1}}, "ssh": {"sudo_password": {"env": "WIDE"}}}
+    narrow = {"nccl": {"settings": {"NCCL_B": 2}}, "ssh": {"sudo_password": {"file": "narrow"}}}
+    settings = load(spec(group=narrow, **wide)).nodes["gpu1.example"].settings
+    assert settings.nccl.settings == {"NCCL_A": "1", "NCCL_B": "2"}
+    assert settings.ssh.sudo_password == Secret(file="narrow")
 
 
 @pytest.mark.parametrize(

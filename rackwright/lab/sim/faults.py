@@ -127,6 +127,7 @@ _lasting("gpu-missing", "The last GPU is off the bus from the next boot on.")
 _lasting("nvidia-smi-hangs", "nvidia-smi never answers.")
 _lasting("driver-build-fails", "The driver's module doesn't compile.")
 _lasting("firmware-needs-power-cycle", "NIC firmware settings load only from cold.")
+_lasting("driver-load-fails", "The driver's module doesn't load, from the next boot on.")
 _lasting("disk-full", "The disk reports 1 GB free.")
 
 

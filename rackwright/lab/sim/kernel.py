@@ -35,8 +35,8 @@ def module_file(name: str, kernel: str, build: str, **fields: str) -> bytes:
     return header + info + names + table
 
 
-def on_disk(name: str, kernel: str) -> dict[str, str] | None:
-    for folder in ("updates/dkms", "kernel"):
+def on_disk(name: str, kernel: str, inbox: bool = False) -> dict[str, str] | None:
+    for folder in ("kernel",) if inbox else ("updates/dkms", "kernel"):
         for spelling in (name, name.replace("_", "-")):
             path = Path("/lib/modules", kernel, folder, f"{spelling}.ko")
             if path.exists():
@@ -65,18 +65,26 @@ def make_modules(arguments: list[str]) -> None:
         Path(f"{file_name}.ko").write_bytes(module_file(name, kernel, f"{package} {version}", **fields))
 
 
+def _rdma_build(kernel: str) -> str:
+    return f"# mlx5_core {(on_disk('mlx5_core', kernel) or {}).get('srcversion')}\n"
+
+
+def _in_initramfs(kernel: str) -> bool:
+    return _rdma_build(kernel) in Path(f"/boot/initrd.img-{kernel}").read_text()
+
+
 def load(machine: Machine, name: str) -> None:
     name, kernel = name.replace("-", "_"), machine.live["kernel"]
     if machine.module(name):
         return
-    info = on_disk(name, kernel)
+    info = on_disk(name, kernel, inbox=name in INBOX_MODULES and not _in_initramfs(kernel))
     if info is None:
         raise Refusal(f"modprobe: FATAL: Module {name} not found in directory /lib/modules/{kernel}")
     for needed in filter(None, info["depends"].split(",")):
         load(machine, needed)
         if (machine.module(needed) or {}).get("version") != info.get("version") and name != "nvidia_peermem":
             raise Refusal(f"modprobe: ERROR: could not insert '{name}': Invalid argument")
-    if name == "nvidia" and machine.module("nouveau"):
+    if name == "nvidia" and (machine.module("nouveau") or machine.has_fault("driver-load-fails")):
         raise Refusal("modprobe: ERROR: could not insert 'nvidia': No such device")
     if name == "nvidia_peermem" and info.get("built_against") != (machine.module("ib_core") or {}).get(
         "srcversion", ""
@@ -136,14 +144,14 @@ def update_grub(arguments: list[str]) -> None:
 
 
 def update_initramfs(arguments: list[str]) -> None:
-    """The image is a copy of modprobe.d, because that decides whether nouveau loads."""
+    """The image holds what decides the boot: modprobe.d, and which mlx5_core there was."""
     parser = argparse.ArgumentParser(prog="update-initramfs")
     parser.add_argument("-u", action="store_true", required=True)
     parser.add_argument("-k", default=installed_kernels()[0])
     version = parser.parse_args(arguments).k
     content = "".join(path.read_text() for path in sorted(Path("/etc/modprobe.d").glob("*.conf")))
     for kernel in installed_kernels() if version == "all" else [version]:
-        Path(f"/boot/initrd.img-{kernel}").write_text(content)
+        Path(f"/boot/initrd.img-{kernel}").write_text(content + _rdma_build(kernel))
 
 
 def df(arguments: list[str]) -> None:

@@ -98,7 +98,7 @@ def fabric_manager(arguments: list[str]) -> None:
 
 
 def reset(machine: Machine) -> None:
-    if jobs() or is_running("nv-fabricmanager"):
+    if jobs() or any(map(is_running, DAEMONS)):
         address = machine.gpus[0]["address"].upper()
         raise Refusal(
             f"The following GPUs could not be reset:\n  GPU 0000{address}: In use by another client", 255, True

@@ -156,7 +156,8 @@ def _ofed(top: str, top_version: str, release: str, banner: str) -> Iterator[Sta
     )
     openibd = _unit(
         "openibd",
-        "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true\nExecStop=/opt/hardware/run unload-nics\n"
+        "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/usr/sbin/modprobe "
+        "ib_umad\nExecStop=/opt/hardware/run unload-nics\n"
         "[Install]\nWantedBy=multi-user.target\n",
     )
     opensmd = _unit("opensmd", "[Service]\nExecStart=/usr/sbin/opensm\n[Install]\nWantedBy=multi-user.target\n")
