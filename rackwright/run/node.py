@@ -1,17 +1,19 @@
 """One node during a run: what was read of it, what differs, and making it so."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import Any
 
 from pyinfra import logger
 
 from rackwright.errors import NodeError
 from rackwright.facts.gpu import GPU_USERS
+from rackwright.facts.nic import LINK_TYPES
 from rackwright.facts.node import NODE_PROBES
-from rackwright.facts.probe import Facts
-from rackwright.facts.system import MODULES
+from rackwright.facts.probe import Facts, Probe
+from rackwright.facts.system import DKMS, MODULES
 from rackwright.report.text import describe, printable
 from rackwright.roles import ROLES
 from rackwright.roles.context import Context
@@ -22,6 +24,8 @@ from rackwright.state.stored import Stored, stored_probe
 from rackwright.state.units import Service
 
 _Key = tuple[str, str]
+# These take seconds, and only a package, a build or a firmware setting changes their answers.
+_SLOW_AND_LASTING = (DKMS, LINK_TYPES)
 
 
 def _key(change: Change) -> _Key:
@@ -54,8 +58,12 @@ class Node:
             self.refresh()
         return self._contexts[self.plan.name]
 
-    def refresh(self) -> None:
-        facts = Facts(self.shell.read(NODE_PROBES[self.plan.fabric.kind]))
+    def refresh(self, unchanged: Collection[Probe[Any]] = ()) -> None:
+        """Read it again, but for the probes whose answers can't have changed."""
+        earlier = self.context.facts.readings if unchanged else {}
+        kept = {probe.name: earlier[probe.name] for probe in unchanged if probe.name in earlier}
+        probes = [probe for probe in NODE_PROBES[self.plan.fabric.kind] if probe.name not in kept]
+        facts = Facts(kept | self.shell.read(probes))
         self._contexts[self.plan.name] = replace(self._blank, facts=facts)
         self._stored = None
 
@@ -119,7 +127,8 @@ class Node:
                     if kind is Package:
                         # Packages bring tools, units and modules, so what was read before them is stale.
                         break
-                self.refresh()
+                deep = any(isinstance(c.resource, Package) or c.resource.disturbs == Disturbs.REBOOT for c in batch)
+                self.refresh(unchanged=() if deep else _SLOW_AND_LASTING)
 
     def _make(self, changes: Sequence[Change]) -> None:
         resources = [change.resource for change in changes]
