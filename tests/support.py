@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -32,3 +33,12 @@ def command(program, *arguments, env=None, stdin=None, cwd=ROOT):
     done.output = done.stdout + done.stderr
     assert "Traceback" not in done.output, done.output
     return done
+
+
+def command_lines():
+    """Of every process on this machine, those of lab nodes among them."""
+    lines = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with suppress(OSError):
+            lines.append(path.read_bytes().replace(b"\0", b" ").decode(errors="replace"))
+    return lines

@@ -27,7 +27,10 @@ def validate(spec: Spec, as_json: Json = False) -> None:
         print(json.dumps(_resolved(cluster), indent=2))
     else:
         gpus = sum(node.server.gpus for node in cluster.nodes.values())
-        print(f"{spec} is valid: {len(cluster.nodes)} nodes, {gpus} GPUs, {cluster.spec.fabric.kind} fabric.")
+        print(
+            f"{spec} is valid: {cluster.spec.name}, {len(cluster.nodes)} nodes, {gpus} GPUs, "
+            f"{cluster.spec.fabric.kind} fabric."
+        )
     _note_unbuilt(cluster, "apply will refuse")
 
 

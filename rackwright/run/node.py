@@ -1,11 +1,13 @@
 """One node during a run: what was read of it, what differs, and making it so."""
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any
 
+import gevent
 from pyinfra import logger
 
 from rackwright.errors import NodeError
@@ -51,6 +53,21 @@ class Node:
     def say(self, message: str, level: int = logging.INFO) -> None:
         for line in printable(self.shell.redact(message)).splitlines():
             logger.log(level, "%s%s", self.shell.host.print_prefix, line)
+
+    @contextmanager
+    def reminding(self, message: str) -> Iterator[None]:
+        """A line every minute, because a build takes many and a download may take hours."""
+
+        def remind() -> None:
+            for minutes in count(1):
+                gevent.sleep(60)
+                self.say(f"{message} ({minutes} min)")
+
+        reminder = gevent.spawn(remind)
+        try:
+            yield
+        finally:
+            reminder.kill()
 
     @property
     def context(self) -> Context:
@@ -138,7 +155,8 @@ class Node:
         self.changed = True
         self._made.update(map(_key, changes))
         script = "\n".join(type(resources[0]).commands(resources))
-        output = self.shell.run(script, max(resource.seconds for resource in resources))
+        with self.reminding(f"still working on {doing}"):
+            output = self.shell.run(script, sum(resource.seconds for resource in resources))
         if not output.ok:
             raise NodeError(f"{doing} failed:\n{output.tail()}{self._compiler_errors(output.text)}")
 

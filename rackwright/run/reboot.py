@@ -55,13 +55,14 @@ def reboot(node: Node, changes: Sequence[Change]) -> None:
         120,
         "asking for a reboot",
     )
-    _await_new_boot(node, boot_id)
-    node.shell.run(f"timeout {_SERVICES_SECONDS} systemctl is-system-running --wait", _SERVICES_SECONDS + 60)
+    with node.reminding("still booting"):
+        _await_new_boot(node, boot_id)
+        node.shell.run(f"timeout {_SERVICES_SECONDS} systemctl is-system-running --wait", _SERVICES_SECONDS + 60)
     node.refresh()
 
 
 def _await_new_boot(node: Node, old_boot_id: str) -> None:
-    started, minutes_told = time.monotonic(), 0
+    started = time.monotonic()
     while (waited := time.monotonic() - started) < _RETURN_SECONDS:
         node.shell.disconnect()
         gevent.sleep(2 if waited < 30 else 10)
@@ -69,9 +70,6 @@ def _await_new_boot(node: Node, old_boot_id: str) -> None:
             if node.shell.must("cat /proc/sys/kernel/random/boot_id", 30, "").strip() != old_boot_id:
                 node.say(f"back after {time.monotonic() - started:.0f} s")
                 return
-        if waited // 60 > minutes_told:
-            minutes_told += 1
-            node.say(f"still waiting for it to come back ({minutes_told} min)")
     raise NodeError(
         f"it did not come back within {_RETURN_SECONDS // 60} minutes. Look at its console, then run again."
     )

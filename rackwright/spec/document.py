@@ -12,6 +12,12 @@ from rackwright.spec.problems import KeyPath, Problem
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
+# What a copy from a web page or a chat brings along, and the eye doesn't catch.
+_PASTED = {
+    "\u00a0": "this line has a no-break space. Type a plain space in its place.",
+    "\uff1a": "this line has a full-width colon. Type a plain colon and a space in its place.",
+    "```": "this line is a Markdown fence. Remove it.",
+}
 
 
 @dataclass
@@ -39,7 +45,7 @@ def read_document(path: Path) -> Document:
     try:
         root = yaml.compose(content, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
-        raise BadInput(_syntax_message(path, error)) from None
+        raise BadInput(_syntax_message(path, content, error)) from None
     except yaml.YAMLError:
         raise BadInput(f"{path}: this is not UTF-8 or UTF-16 text. Save the spec as UTF-8.") from None
     except RecursionError:
@@ -50,10 +56,14 @@ def read_document(path: Path) -> Document:
     return document
 
 
-def _syntax_message(path: Path, error: yaml.MarkedYAMLError) -> str:
+def _syntax_message(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> str:
     # PyYAML's own text quotes the line, which may hold a pasted secret.
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     cause = ", ".join(filter(None, [error.context, error.problem]))
+    for number, text in enumerate(content.decode("utf-8", "replace").splitlines()[:line], start=1):
+        for mark, advice in _PASTED.items():
+            if mark in text.partition("#")[0]:
+                return f"{path}:{number}: not valid YAML: {advice}"
     return (
         f"{path}:{line}: not valid YAML: {cause}. "
         "Indent with spaces, and quote text that starts with a bracket or holds one inside a [list]."

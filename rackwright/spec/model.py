@@ -229,7 +229,7 @@ class Serving(Section):
 
 class Spec(Settings):
     version: int
-    name: Name
+    name: Line
     nodes: Annotated[list[Group], Field(min_length=1)]
     overrides: dict[str, HostSettings] = {}
     fabric: Fabric

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from tests.support import command
+from tests.support import command, command_lines
 
 SECRETS = {"SUDO_PASSWORD": "it's a $ecret pass", "API_KEY": 'k3y"$(id)%n\\x', "HUB_TOKEN": "hf_t0kenValue"}
 SPEC = """
@@ -109,13 +109,13 @@ def test_a_full_disk_fails_preflight_in_a_dry_run_too(lab):
 def test_one_nodes_failure_does_not_stop_the_others_and_no_secret_shows(lab):
     lab.lab("fault", "broken", "driver-build-fails")
     lab.lab("fault", "cold", "firmware-needs-power-cycle")
-    seen = []
+    seen = set()
     # Every command line on the node, sampled from outside it so that the reboot doesn't end the watch.
     done = threading.Event()
 
     def watch():
         while not done.wait(0.05):
-            seen.append(command("/bin/ps", "axww", "-o", "args").stdout)
+            seen.update(command_lines())
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -128,7 +128,7 @@ def test_one_nodes_failure_does_not_stop_the_others_and_no_secret_shows(lab):
     assert lab.findings("--limit", "good.example") == {}
     assert_no_secret(run.output + lab.lock.read_text() + lab.cli("validate", "--json", lab.spec).output)
     assert any("sudo -S" in listing for listing in seen)
-    assert_no_secret("".join(set(seen)))
+    assert_no_secret("".join(seen))
     readable = "find /etc /usr/local /var/lib/rackwright/written -type f -perm -o=r -exec cat {} + | tr -cd '[:print:]'"
     assert_no_secret(lab.ssh("good", readable))
 

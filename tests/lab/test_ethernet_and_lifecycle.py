@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, command
+from rackwright.plan.cluster import load_cluster
+from rackwright.run.connection import write_ssh_configs
+from tests.support import ROOT, command, command_lines
 
 SPEC = """
 version: 1
@@ -58,6 +60,21 @@ def test_an_installed_copy_finishes_the_job_and_runs_the_post_checks(lab, tmp_pa
     ]
 
 
+def test_the_labs_inventory_and_the_stages_that_only_read(lab):
+    before = lab.snapshot("left")
+    done = command("pyinfra", "-y", "inventory/lab.py", "deploys/preflight.py", "deploys/checks.py", env=lab.env)
+    assert (done.returncode, "Paris" in done.output) == (0, True), done.output
+    assert lab.snapshot("left") == before
+
+
+def test_openssh_reads_the_spec_first_and_the_users_own_config_second(lab, tmp_path):
+    (tmp_path / "config").write_text("Host left*\n  User theirs\n  Port 2200\n  StrictHostKeyChecking yes\n")
+    (tmp_path / "site.yaml").write_text(SPEC + "ssh: {user: ours, jump: 'me@door:22', config: config}\n")
+    path = write_ssh_configs(load_cluster(tmp_path / "site.yaml"))["left.example"]
+    options = subprocess.check_output(["ssh", "-G", "-F", path, "left.example"], text=True).splitlines()
+    assert {"user ours", "port 2200", "proxyjump me@door:22", "stricthostkeychecking true"} <= set(options)
+
+
 def test_a_slower_network_than_the_spec_says_is_found(lab):
     with lab.spec_edited(lambda spec: spec["fabric"].update(gbps=25)):
         assert lab.findings() == {("left", "ethernet-speed"): "fail"}
@@ -87,7 +104,7 @@ def test_a_second_lab_of_the_same_name_is_refused(lab):
 
 def traces(lab):
     name = lab.env["RACKWRIGHT_LAB"]
-    processes = [line for line in command("/bin/ps", "axww").stdout.splitlines() if f"/{name}" in line]
+    processes = [line for line in command_lines() if f"/{name}" in line]
     cgroups = [folder for folder, _, _ in os.walk("/sys/fs/cgroup") if folder.endswith(name)]
     mounts = [line for line in Path("/proc/mounts").read_text().splitlines() if name in line]
     return processes, cgroups + mounts + [str(path) for path in lab.spec.parents[2].glob(name)]

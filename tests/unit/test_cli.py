@@ -1,13 +1,11 @@
 import json
 import re
-import shutil
 import subprocess
 
 import pytest
 
 from rackwright.checks import CHECKS
 from rackwright.lab.sim.faults import FAULTS
-from rackwright.run.connection import write_ssh_configs
 from rackwright.spec import model
 from tests.support import EXAMPLES, ROOT, SHARED, command, needs_shared
 from tests.unit.specs import SMALL, spec
@@ -73,15 +71,6 @@ def test_the_inventory_has_groups_and_data_and_no_secret():
     assert {"hopper", "hgx-h200", "serving", "serving_llama"} <= set(host["groups"])
     assert (host["data"]["ssh_user"], host["data"]["ssh_port"]) == ("ops", 2222)
     assert "hunter2" not in done.output
-
-
-@pytest.mark.skipif(not shutil.which("ssh"), reason="needs OpenSSH's client")
-def test_openssh_reads_the_spec_first_and_the_users_own_config_second(load, tmp_path):
-    (tmp_path / "config").write_text("Host gpu*\n  User theirs\n  Port 2200\n  StrictHostKeyChecking yes\n")
-    cluster = load(spec(ssh={"user": "ours", "jump": "me@door:22", "config": "config"}))
-    path = write_ssh_configs(cluster)["gpu1.example"]
-    options = subprocess.check_output(["ssh", "-G", "-F", path, "gpu1.example"], text=True).splitlines()
-    assert {"user ours", "port 2200", "proxyjump me@door:22", "stricthostkeychecking true"} <= set(options)
 
 
 def test_validate_prints_the_resolved_spec():

@@ -109,6 +109,8 @@ def test_one_mistake_is_one_problem(problems):
         (spec(nodes=[]), "is empty"),
         (spec(ssh=None), "ssh: has no value"),
         ("version: 1\n\tname: x\n", "2: not valid YAML"),
+        ("version:\u00a01\nname: x\n", "1: not valid YAML: this line has a no-break space"),
+        ("```yaml\nversion: 1\n```\n", "Markdown fence"),
         ("- a\n", "a spec is a mapping"),
         ("a: &a [*a]\n", "alias that repeats"),
     ],
