@@ -20,7 +20,14 @@ _EVERY_NODE: tuple[Probe[Any], ...] = (
     *(gpu.GPUS, gpu.FABRIC, gpu.NVLINKS, gpu.TOPOLOGY, gpu.FABRIC_MANAGER, gpu.GPU_USERS),
     *(numa.NODES, numa.CPU_SETTINGS, nccl.NCCL_SETTINGS),
 )
-_RDMA: tuple[Probe[Any], ...] = (rdma.DEVICES, rdma.IBSTAT, rdma.OFED_RELEASE, nic.LINK_TYPES, numa.IRQS)
+_RDMA: tuple[Probe[Any], ...] = (
+    system.STALE_INITRAMFS,
+    rdma.DEVICES,
+    rdma.IBSTAT,
+    rdma.OFED_RELEASE,
+    nic.LINK_TYPES,
+    numa.IRQS,
+)
 
 NODE_PROBES: dict[str, tuple[Probe[Any], ...]] = {
     "ethernet": _EVERY_NODE,

@@ -19,7 +19,6 @@ class System:
     next_kernel_arguments: tuple[str, ...] | None = None
     """From GRUB's first entry. None when the node doesn't boot with GRUB."""
     boot_id: str = ""
-    initramfs_built_at: int | None = None
     intel: bool = True
     virtual_machine: bool = False
     secure_boot: bool = False
@@ -44,7 +43,6 @@ def parse_system(text: str) -> System:
         kernel_arguments=tuple(values["cmdline"].split()),
         next_kernel_arguments=tuple(values["grub"].split()[2:]) if "grub" in values else None,
         boot_id=values["boot"],
-        initramfs_built_at=int(values["initramfs"]) if values["initramfs"] else None,
         intel="intel" in values,
         virtual_machine="hypervisor" in values,
         secure_boot=values["secure_boot"] == "1",
@@ -60,7 +58,6 @@ echo "os=$ID-$VERSION_ID"
 echo "kernel=$(uname -r)"
 echo "architecture=$(uname -m)"
 echo "newest=$(ls /boot | sed -n 's/^vmlinuz-\([0-9]\)/\1/p' | sort -V | tail -n 1)"
-echo "initramfs=$(stat -Lc %Y "/boot/initrd.img-$(uname -r)" 2>/dev/null)"
 echo "cmdline=$(cat /proc/cmdline)"
 echo "boot=$(cat /proc/sys/kernel/random/boot_id)"
 echo "secure_boot=$(od -An -tu1 -j4 -N1 /sys/firmware/efi/efivars/SecureBoot-* 2>/dev/null)"
@@ -132,6 +129,18 @@ for name in {" ".join(WATCHED_MODULES)}; do
   echo "$name/disk/time:$(stat -Lc %Y "$(echo "$info" | sed -n 's/^filename: *//p')" 2>/dev/null)"
 done""",
     parse_modules,
+)
+
+
+# The kernels whose mlx5_core is newer than their initramfs.
+STALE_INITRAMFS = Probe(
+    "initramfs",
+    """for image in /boot/initrd.img-*; do
+  kernel=${image#/boot/initrd.img-}
+  module=$(modinfo -k "$kernel" -n mlx5_core 2>/dev/null) || continue
+  [ -z "$(find "$module" -newer "$image" 2>/dev/null)" ] || echo "$kernel"
+done""",
+    str.split,
 )
 
 

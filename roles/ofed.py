@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rackwright import catalog
 from rackwright.facts.probe import Facts
 from rackwright.facts.software import PACKAGES, UNITS
-from rackwright.facts.system import MODULES, SYSTEM
+from rackwright.facts.system import MODULES, STALE_INITRAMFS
 from rackwright.plan.software import Repository, ofed_repository
 from rackwright.roles import apt
 from rackwright.roles.context import Context
@@ -91,8 +91,7 @@ def _vendor_stack(context: Context) -> Iterator[Resource]:
     yield Unit(name="openibd", reason="loads the stack at boot")
 
     def initramfs(facts: Facts) -> str:
-        built_at = facts[SYSTEM].initramfs_built_at
-        fresh = is_installed(context) and (built_at is None or built_at >= facts[MODULES]["mlx5_core"].built_at)
+        fresh = is_installed(context) and not set(context.system.kernels) & set(facts[STALE_INITRAMFS])
         return "current" if fresh else "older than OFED"
 
     yield Setting(

@@ -41,7 +41,7 @@ def settled_results(node: Node, checks: Sequence[Check], patient: bool) -> list[
     deadline, told = time.monotonic() + _SETTLE_SECONDS, set[str]()
     while True:
         results = run_checks(node, checks)
-        unsettled = {result.check for result in findings(results)}
+        unsettled = {result.check for result in findings(results) if result.verdict != Verdict.UNVERIFIED}
         if not (patient and unsettled and unsettled <= slow and time.monotonic() < deadline):
             return results
         if unsettled != told:
