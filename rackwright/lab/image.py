@@ -22,6 +22,9 @@ _FILES = {
     "/usr/bin/uname": "#!/bin/sh\nread -r release </run/hardware/release\n"
     '[ "$*" != -r ] || exec echo "$release"\n'
     '/usr/lib/hardware/uname "$@" | sed "s/$(/usr/lib/hardware/uname -r)/$release/"\n',
+    # The real modinfo, which would otherwise look for modules of the host's kernel.
+    "/usr/sbin/modinfo": "#!/bin/sh\nread -r release </run/hardware/release\n"
+    'exec /usr/lib/hardware/modinfo -k "$release" "$@"\n',
     "/usr/bin/df": tool("df"),
     **{f"/usr/sbin/{name}": tool(name) for name in ("modprobe", "dcb", "update-grub", "update-initramfs")},
     "/usr/local/bin/lab-collective": tool("collective"),
@@ -79,6 +82,7 @@ def _add_hardware(root: Path) -> None:
     (root / "usr/lib/hardware").mkdir()
     for name in ("uname", "df"):
         (root / "usr/bin" / name).rename(root / "usr/lib/hardware" / name)
+    (root / "usr/lib/hardware/modinfo").symlink_to("/usr/bin/kmod")
     for name in _NEED_A_REAL_FABRIC:
         run("chroot", root, "dpkg-divert", "--no-rename", "--divert", f"/usr/lib/hardware/{name}", f"/usr/sbin/{name}")
     write_files(root, _FILES)
