@@ -25,7 +25,7 @@ def _load() -> tuple[Cluster, dict[str, dict[str, object]]]:
         data = host_data(cluster)
         refuse_placeholders(cluster, data)
     except BadInput as error:
-        pytest.fail(str(error), pytrace=False)
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
     return cluster, data
 
 
