@@ -62,7 +62,7 @@ def idle_megabytes() -> float:
 
 def ssh_commands() -> int:
     """As the node's own sshd counts them."""
-    count = 'journalctl --sync; journalctl -u ssh | grep -c "Starting session.*admin"'
+    count = 'journalctl --sync; journalctl -t sshd | grep -c "Starting session.*admin"'
     before = int(on_node(count))
     run(BIN / "pyinfra", "-y", "inventory/prod.py", "deploys/cluster.py", RACKWRIGHT_SPEC=str(Lab.chosen().spec))
     return int(on_node(count)) - before - 1

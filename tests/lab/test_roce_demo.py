@@ -117,7 +117,7 @@ def test_each_nodes_hca_list_is_its_own_rails(lab):
 
 def test_a_second_run_changes_nothing_restarts_nothing_and_is_cheap(lab):
     def commands():
-        return int(lab.ssh("gpu-01", "journalctl --sync; journalctl -u ssh | grep -c 'Starting session.*admin'"))
+        return int(lab.ssh("gpu-01", "journalctl --sync; journalctl -t sshd | grep -c 'Starting session.*admin'"))
 
     before, lock = [lab.snapshot(host) for host in HOSTS], lab.lock.read_bytes()
     for flags, stdin in ((["-y"], None), ([], "\n")):
