@@ -7,7 +7,6 @@ from dataclasses import replace
 from rackwright.facts.probe import Unobserved
 from rackwright.facts.rdma import OWN_MANAGERS, OWN_MANAGERS_FILE
 from rackwright.facts.software import UNITS
-from rackwright.plan.decisions import subnet_manager_candidates
 from rackwright.roles import fabric, ofed
 from rackwright.roles.context import Context
 from rackwright.roles.templating import SCRIPTS, lines_file, render, unit_file
@@ -21,19 +20,17 @@ UNIT = "rackwright-opensm"
 _PRIORITIES = (2, 1)
 
 
-def hosts(context: Context) -> list[str]:
-    """Master and standby. Until sminfo has been asked, those that it would be."""
-    decided = context.cluster.lock.subnet_managers
-    return decided.hosts if decided else subnet_manager_candidates(context.cluster.spec)
-
-
 def own_guids(context: Context, running: bool = False) -> dict[str, int]:
-    """The port GUID of each of those hosts. For one that can't be read now, the last known.
+    """The port GUID of the master and the standby. For one that can't be read now, the last known.
 
     `running` leaves out hosts where Rackwright's opensm isn't running, whose master is somebody else's.
     """
-    guids = {host: guid for host, guid in (context.facts.maybe(OWN_MANAGERS) or {}).items() if host in hosts(context)}
-    for host in hosts(context):
+    guids = {
+        host: guid
+        for host, guid in (context.facts.maybe(OWN_MANAGERS) or {}).items()
+        if host in context.cluster.subnet_managers
+    }
+    for host in context.cluster.subnet_managers:
         peer = context if host == context.node.name else context.peers.get(host)
         with suppress(Unobserved):
             if running and peer and not peer.facts[UNITS][UNIT].active:
@@ -44,7 +41,7 @@ def own_guids(context: Context, running: bool = False) -> dict[str, int]:
 
 
 def declare(context: Context) -> Iterator[Resource]:
-    if context.node.fabric.kind != "infiniband" or context.node.name not in hosts(context):
+    if context.node.fabric.kind != "infiniband" or context.node.name not in context.cluster.subnet_managers:
         units = context.facts.maybe(UNITS)
         if units and units[UNIT].exists:
             yield Unit(name=UNIT, boot="retired", reason="this node is no longer a subnet manager")
@@ -56,7 +53,7 @@ def declare(context: Context) -> Iterator[Resource]:
 
 
 def _opensm(context: Context) -> Iterator[Resource]:
-    rank = hosts(context).index(context.node.name)
+    rank = context.cluster.subnet_managers.index(context.node.name)
     reason = f"the {'standby' if rank else 'master'} subnet manager: ports stay down without one"
     version = None
     if context.node.has_vendor_ofed and ofed.is_installed(context):

@@ -123,10 +123,8 @@ def roce_routes(context: Context) -> Finding:
 
 def _partners(context: Context) -> dict[int, list[IPv4Address]]:
     """For each rail, its address on up to two other nodes that were seen to have it."""
-    names = list(context.cluster.nodes)
-    position = names.index(context.node.name)
     partners: dict[int, list[IPv4Address]] = {rail.index: [] for rail in context.rails}
-    for peer in filter(None, map(context.peers.get, names[position + 1 :] + names[:position])):
+    for peer in filter(None, map(context.peers.get, context.cluster.others(context.node.name))):
         with suppress(Unobserved):
             for rail in roce.roce_rails(peer):
                 found = partners.get(rail.index)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rackwright.errors import BadInput
-from rackwright.plan.decisions import driver_question, ofed_question, reconcile
+from rackwright.plan.decisions import driver_question, ofed_question, reconcile, subnet_manager_candidates
 from rackwright.plan.lock import DriverLock, Lock, OfedLock, lock_path, read_lock, write_lock
 from rackwright.plan.nodes import NodePlan, resolve_nodes
 from rackwright.plan.rules import impossible
@@ -38,6 +38,18 @@ class Cluster:
         replica = self.replica(node)
         serving = ["serving", f"serving_{replica.name}"] if replica else []
         return list(dict.fromkeys([node.group, node.hardware, *serving]))
+
+    def others(self, name: str) -> list[str]:
+        """The other hosts, from the next one round, so that each node has different neighbours."""
+        names = list(self.nodes)
+        position = names.index(name)
+        return names[position + 1 :] + names[:position]
+
+    @property
+    def subnet_managers(self) -> list[str]:
+        """Master and standby. Until sminfo has been asked, those that it would be."""
+        decided = self.lock.subnet_managers
+        return decided.hosts if decided else subnet_manager_candidates(self.spec)
 
     def file(self, path: str) -> Path:
         return beside(self.path.parent, path)

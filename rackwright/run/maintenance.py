@@ -84,7 +84,7 @@ def _carry_out(
         # Installing takes minutes, so a job may have started since permission was asked.
         permitted, _ = allowed(session, node, remaining := node.changes(roles))
         if reboot.causes(node, permitted):
-            for change in reboot.unfinished(remaining):
+            if change := next(iter(reboot.unfinished(remaining)), None):
                 raise NodeError(f"not rebooting without this: {describe(change)}: {why_pending(node, change)}")
             reboot.reboot(node, remaining)
             node.changes(roles)

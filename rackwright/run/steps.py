@@ -76,7 +76,7 @@ def in_service(session: Session, node: Node, roles: Roles, real: bool) -> Work:
 
 def _disturb(session: Session, node: Node, roles: Roles, real: bool) -> Work:
     changes = node.changes(roles) if real else node.differences(roles)
-    if not maintenance.disturbing(node, changes) or not maintenance.allowed(session, node, changes)[0]:
+    if not maintenance.allowed(session, node, changes)[0]:
         return None
 
     def work() -> None:

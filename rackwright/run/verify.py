@@ -87,8 +87,6 @@ def verify(cluster: Cluster, hosts: Sequence[str], on_step: Callable[[], None] =
 
 def peers_of(cluster: Cluster, name: str) -> list[str]:
     """The nodes that this node's roles and checks look at."""
-    names = list(cluster.nodes)
     if cluster.spec.fabric.kind == "infiniband":
-        return cluster.lock.subnet_managers.hosts if cluster.lock.subnet_managers else names[:2]
-    position = names.index(name)
-    return (names[position + 1 :] + names[:position])[:2] if cluster.spec.fabric.kind == "roce" else []
+        return cluster.subnet_managers
+    return cluster.others(name)[:2] if cluster.spec.fabric.kind == "roce" else []
