@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rackwright.facts.probe import Probe
-from rackwright.facts.text import key_values, without_colour
+from rackwright.facts.text import key_values, pci_address, without_colour
 
 _SMI_SECONDS = 30
-_NEAR_TO_FAR = ["PIX", "PXB", "PHB", "NODE", "SYS"]
+# Blackwell also lists traffic, and errors that the link corrects as a matter of course.
+_NVLINK_ERROR = re.compile(
+    r"^(replay|recovery|crc|rx|symbol|effective|local link integrity) errors|recovery failed", re.I
+)
+_TOPOLOGY_HEADER = re.compile(r"\s*GPU\d+\s+(GPU\d|NIC\d|CPU\s|[a-z]\w*)")
+_PATH = re.compile(r"X|NV\d+|PIX|PXB|PHB|NODE|SYS|SOC|C2C|N/A")
+NEAR_TO_FAR = ["PIX", "PXB", "PHB", "NODE", "SYS"]
 
 
 @dataclass(frozen=True)
@@ -37,17 +43,11 @@ def parse_csv(text: str) -> list[dict[str, str]]:
     return [dict(zip(columns, line.split(", "), strict=True)) for line in lines]
 
 
-def _address(bus_id: str) -> str:
-    """From nvidia-smi's 00000000:83:00.0 to the kernel's 0000:83:00.0."""
-    domain, rest = bus_id.lower().split(":", 1)
-    return f"{int(domain, 16):04x}:{rest}"
-
-
 def parse_gpus(text: str) -> list[Gpu]:
     return [
         Gpu(
             index=int(row["index"]),
-            address=_address(row["pci.bus_id"]),
+            address=pci_address(row["pci.bus_id"]),
             name=row["name"],
             uuid=row["uuid"],
             driver_version=row["driver_version"],
@@ -59,7 +59,7 @@ def parse_gpus(text: str) -> list[Gpu]:
 
 
 def parse_fabric(text: str) -> dict[str, FabricState]:
-    return {_address(r["pci.bus_id"]): FabricState(r["fabric.state"], r["fabric.status"]) for r in parse_csv(text)}
+    return {pci_address(r["pci.bus_id"]): FabricState(r["fabric.state"], r["fabric.status"]) for r in parse_csv(text)}
 
 
 def parse_nvlinks(text: str) -> dict[int, list[float] | None]:
@@ -73,35 +73,59 @@ def parse_nvlinks(text: str) -> dict[int, list[float] | None]:
     }
 
 
+def parse_nvlink_errors(text: str) -> dict[int, dict[tuple[int, str], int]]:
+    """By GPU index, then by link and counter."""
+    head, *parts = re.split(r"^GPU (\d+):.*\n?", text, flags=re.M)
+    if head.strip():
+        raise ValueError(head.strip()[:80])
+    return {
+        int(index): {
+            (int(link), name): int(count)
+            for link, name, count in re.findall(r"Link (\d+): ([^:\n]+): (\d+)\s*$", body, flags=re.M)
+            if _NVLINK_ERROR.search(name)
+        }
+        for index, body in zip(parts[::2], parts[1::2], strict=True)
+    }
+
+
 @dataclass(frozen=True)
 class Topology:
     distances: dict[str, dict[str, str]]
     """From each GPU, as `GPU0`, to each other GPU and to each RDMA device: NV18, PIX, SYS and so on."""
     nics: list[str]
     numa_nodes: dict[str, int | None]
+    gpus: list[str] = field(default_factory=list)
+    """Those that the header names."""
 
     def nearest_nics(self, gpu: str, among: Collection[str] | None = None) -> list[str]:
         """All that tie at the shortest distance."""
         paths = {
-            nic: _NEAR_TO_FAR.index(self.distances[gpu][nic]) for nic in self.nics if among is None or nic in among
+            nic: NEAR_TO_FAR.index(self.distances[gpu][nic])
+            for nic in self.nics
+            if (among is None or nic in among) and self.distances[gpu][nic] in NEAR_TO_FAR
         }
         return [nic for nic, distance in paths.items() if distance == min(paths.values())]
 
 
 def parse_topology(text: str) -> Topology:
+    """Rows that are cut short are left out, so there may be fewer rows than GPU columns."""
     lines = without_colour(text).splitlines()
-    legend = dict(re.findall(r"^\s*(NIC\d+): (\S+)", "\n".join(lines), flags=re.M))
-    start = next((i for i, line in enumerate(lines) if line.split()[:1] == ["GPU0"]), None)
+    legend = dict(re.findall(r"^\s*(NIC\d+): *(\S+)", "\n".join(lines), flags=re.M))
+    start = next((i for i, line in enumerate(lines) if _TOPOLOGY_HEADER.match(line)), None)
     if start is None:
         raise ValueError("no matrix")
-    columns = [legend.get(name, name) for name in lines[start].partition("CPU Affinity")[0].split()]
-    distances, numa_nodes = {}, {}
+    columns = [legend.get(name, name) for name in re.split(r"CPU\s+Affinity", lines[start])[0].split()]
+    distances: dict[str, dict[str, str]] = {}
+    numa_nodes = {}
     for name, *cells in filter(None, (line.split() for line in lines[start + 1 :])):
-        if re.fullmatch(r"GPU\d+", name):
-            distances[name] = dict(zip(columns, cells[: len(columns)], strict=True))
-            numa = cells[len(columns) + 1 :][:1] if "NUMA Affinity" in lines[start] else []
+        paths = cells[: len(columns)]
+        whole = len(paths) == len(columns) and all(_PATH.fullmatch(path) for path in paths)
+        if re.fullmatch(r"GPU\d+", name) and whole and name not in distances:
+            distances[name] = dict(zip(columns, ["SYS" if path == "SOC" else path for path in paths], strict=True))
+            numa = cells[len(columns) + 1 :][:1] if "NUMA" in lines[start] else []
             numa_nodes[name] = int(numa[0]) if numa and numa[0].isdecimal() else None
-    return Topology(distances, [name for name in columns if not re.fullmatch(r"GPU\d+", name)], numa_nodes)
+    gpus = [name for name in columns if re.fullmatch(r"GPU\d+", name)]
+    return Topology(distances, [name for name in columns if name not in gpus], numa_nodes, gpus)
 
 
 def parse_compute_apps(text: str) -> dict[int, str]:
@@ -113,6 +137,11 @@ class GpuUser:
     pid: int
     command: str
     cgroup: str
+
+    @property
+    def housekeeping(self) -> bool:
+        """These hold the GPUs open without working on them. The kernel cuts names at 15 characters."""
+        return self.command in ("nvidia-persiste", "nv-fabricmanage", "nv-hostengine", "dcgm-exporter", "nvidia-smi")
 
     @property
     def in_container(self) -> bool:
@@ -151,6 +180,7 @@ GPUS = Probe(
 # Asked apart, because one field that a driver doesn't know fails the whole query.
 FABRIC = Probe("nvidia-smi-fabric", _query("pci.bus_id,fabric.state,fabric.status"), parse_fabric, _SMI_SECONDS)
 NVLINKS = Probe("nvidia-smi-nvlink", "nvidia-smi nvlink -s", parse_nvlinks, _SMI_SECONDS)
+NVLINK_ERRORS = Probe("nvidia-smi-nvlink-errors", "nvidia-smi nvlink -e", parse_nvlink_errors, _SMI_SECONDS)
 TOPOLOGY = Probe("nvidia-smi-topo", "nvidia-smi topo -m", parse_topology, _SMI_SECONDS)
 COMPUTE_APPS = Probe(
     "nvidia-smi-apps", "nvidia-smi --query-compute-apps=pid,process_name --format=csv", parse_compute_apps, _SMI_SECONDS

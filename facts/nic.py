@@ -31,16 +31,32 @@ def _parse_link_types(text: str) -> dict[str, FirmwareSetting | str]:
     }
 
 
+_CARDS = "$(grep -l 0x15b3 /sys/bus/pci/devices/*.0/vendor | cut -d/ -f6)"
 FIRMWARE_TOOL = '"$(command -v mlxconfig || command -v mstconfig)"'
 # By PCI address: the first port's link type, or the tool's error for a card that has no such setting.
 LINK_TYPES = Probe(
     "mlxconfig",
     f'tool={FIRMWARE_TOOL}; [ -n "$tool" ] || exit 127\n'
-    + for_each(
-        "$(grep -l 0x15b3 /sys/bus/pci/devices/*.0/vendor | cut -d/ -f6)", '"$tool" -d "$subject" -e query LINK_TYPE_P1'
-    ),
+    + for_each(_CARDS, '"$tool" -d "$subject" -e query LINK_TYPE_P1'),
     _parse_link_types,
     seconds=60,
+)
+
+
+def _parse_all_settings(text: str) -> dict[str, dict[str, str]]:
+    return {
+        address: {name: setting.next_boot for name, setting in parse_mlxconfig(said).items()}
+        for address, (status, said) in sections(text).items()
+        if status == 0
+    }
+
+
+# By PCI address: every setting, as it will be after the next boot.
+FIRMWARE_SETTINGS = Probe(
+    "mlxconfig-all",
+    f'tool={FIRMWARE_TOOL}; [ -n "$tool" ] || exit 127\n' + for_each(_CARDS, '"$tool" -d "$subject" query'),
+    _parse_all_settings,
+    seconds=90,
 )
 
 

@@ -2,7 +2,7 @@
 
 import base64
 import binascii
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from shlex import quote
 from typing import Any, Generic, TypeVar
@@ -46,11 +46,19 @@ class Facts:
         """`known` gives values outright, where there is no node to read."""
         self.readings = readings
         self._values = dict(known or {})
+        self._derived: dict[Hashable, Any] = {}
 
     def __getitem__(self, probe: Probe[T]) -> T:
         if probe not in self._values:
             self._values[probe] = _interpret(probe, self.readings.get(probe.name))
         value: T = self._values[probe]
+        return value
+
+    def derived(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """For what every other node's checks would otherwise work out again."""
+        if key not in self._derived:
+            self._derived[key] = compute()
+        value: T = self._derived[key]
         return value
 
     def maybe(self, probe: Probe[T]) -> T | None:
@@ -77,6 +85,15 @@ def _interpret(probe: Probe[T], reading: Reading | None) -> T:
         return probe.parse(reading.output)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise Unobserved(f"{probe.name}: the answer can't be understood ({str(error)[:200]})") from None
+
+
+def _parse_clock_bounds(text: str) -> tuple[float, float]:
+    least, most = map(float, text.split())
+    return least, most
+
+
+# How many seconds the node's clock is ahead of the controller's, at least and at most. Every bulk read gives it.
+CLOCK_BOUNDS = Probe("clock-bounds", "", _parse_clock_bounds)
 
 
 def deadline(probes: Iterable[Probe[Any]]) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 
 from rackwright.facts.probe import Probe
-from rackwright.facts.text import for_each, grep_tree, key_values, sections
+from rackwright.facts.text import first_number, for_each, grep_tree, key_values, sections
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Port:
     lid: int = 0
     guid: int | None = None
     roce_v2_addresses: tuple[IPv4Address, ...] = ()
+    roce_v2_indexes: tuple[int, ...] = ()
+    """Where each of those is in the GID table."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,11 @@ def parse_devices(text: str) -> dict[str, RdmaDevice]:
 def _port(device_files: dict[str, str], prefix: str) -> Port:
     files = {key.removeprefix(prefix): value for key, value in device_files.items() if key.startswith(prefix)}
     gids = {key.removeprefix("gids/"): IPv6Address(value) for key, value in files.items() if key.startswith("gids/")}
-    version_2 = [gid.ipv4_mapped for index, gid in gids.items() if files.get(f"gid_attrs/types/{index}") == "RoCE v2"]
+    version_2 = {
+        int(index): gid.ipv4_mapped
+        for index, gid in gids.items()
+        if gid.ipv4_mapped and files.get(f"gid_attrs/types/{index}") == "RoCE v2"
+    }
     return Port(
         state=files["state"].partition(": ")[2],
         physical_state=files["phys_state"].partition(": ")[2],
@@ -46,7 +52,8 @@ def _port(device_files: dict[str, str], prefix: str) -> Port:
         link_layer=files["link_layer"],
         lid=int(files.get("lid", "0"), 16),
         guid=int(gids["0"]) & (2**64 - 1) if "0" in gids else None,
-        roce_v2_addresses=tuple(address for address in version_2 if address),
+        roce_v2_addresses=tuple(version_2.values()),
+        roce_v2_indexes=tuple(version_2),
     )
 
 
@@ -62,19 +69,37 @@ true""",
 
 
 def parse_ibstat(text: str) -> dict[str, dict[int, Port]]:
-    devices: dict[str, dict[int, Port]] = {}
-    parts = re.split(r"^\s*CA '([^']+)'", text, flags=re.M)
+    return {name: device.ports for name, device in parse_ibstat_devices(text).items()}
+
+
+def parse_ibstat_devices(text: str) -> dict[str, RdmaDevice]:
+    """A port that is cut short is left out. `board_id` holds the CA type."""
+    devices = {}
+    parts = re.split(r"^\s*(?:CA|Switch):? '([^'\n]+)'", text, flags=re.M)
     if len(parts) == 1 and text.strip():
         raise ValueError(text.strip()[:80])
     for name, body in zip(parts[1::2], parts[2::2], strict=True):
-        ports = re.split(r"^\s*Port (\d+):", body, flags=re.M)
-        devices[name] = {int(n): _ibstat_port(lines) for n, lines in zip(ports[1::2], ports[2::2], strict=True)}
+        head, *blocks = re.split(r"^\s*Port (\d+):", body, flags=re.M)
+        ports = {int(n): _ibstat_port(lines) for n, lines in zip(blocks[::2], blocks[1::2], strict=True)}
+        card = _ibstat_fields(head)
+        whole = {number: port for number, port in ports.items() if port}
+        devices[name] = RdmaDevice(card.get("Firmware version", ""), card.get("CA type", ""), whole)
     return devices
 
 
-def _ibstat_port(text: str) -> Port:
-    fields = dict(re.findall(r"^\s*([A-Z][\w ]*): (\S+)", text, flags=re.M))
-    return Port(fields["State"], fields["Physical state"], float(fields["Rate"]), fields["Link layer"])
+def _ibstat_fields(text: str) -> dict[str, str]:
+    return dict(re.findall(r"^[ \t]*([A-Z][\w ]*): +(\S+)", text, flags=re.M)[::-1])
+
+
+def _ibstat_port(text: str) -> Port | None:
+    fields = _ibstat_fields(text)
+    # Old releases print no link layer.
+    layer = fields.get("Link layer", "InfiniBand" if len(fields.get("Port GUID", "")) == 18 else None)
+    rate, lid = first_number(fields.get("Rate")), first_number(fields.get("Base lid"))
+    if layer not in ("InfiniBand", "IB", "Ethernet", "Unknown") or "State" not in fields or rate is None:
+        return None
+    layer = "InfiniBand" if layer == "IB" else layer
+    return Port(fields["State"], fields.get("Physical state", ""), rate, layer, int(lid or 0))
 
 
 IBSTAT = Probe("ibstat", "ibstat", parse_ibstat)

@@ -59,7 +59,7 @@ def parse_units(text: str) -> Units:
 UNITS = Probe(
     "units",
     """systemctl show -p Id,LoadState,ActiveState,UnitFileState,User,LimitMEMLOCK \\
-  chrony irqbalance openibd opensm opensmd nvidia-persistenced nvidia-fabricmanager \\
+  chrony irqbalance lldpd openibd opensm opensmd nvidia-persistenced nvidia-fabricmanager \\
   $(ls /etc/systemd/system | grep '^rackwright-.*service$')""",
     parse_units,
 )

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 
-_ESCAPE = re.compile(r"\x1b?\[[0-9;]*m")
+_ESCAPE = re.compile(r"(?:\x1b|\^\[|\\(?:e|033|x1[bB]|u001[bB])|[\ufffd\u241b])?\[[0-9;]*m(?!lx\d)")
 
 
 def grep_tree(text: str) -> dict[str, dict[str, str]]:
@@ -37,3 +37,15 @@ def sections(text: str) -> dict[str, tuple[int, str]]:
 
 def without_colour(text: str) -> str:
     return _ESCAPE.sub("", text)
+
+
+def pci_address(bus_id: str) -> str:
+    """The kernel's 0000:83:00.0, from nvidia-smi's 00000000:83:00.0 or the driver's 0000:83:00."""
+    *domain, bus, device = bus_id.lower().split(":")
+    return f"{int(domain[0], 16) if domain else 0:04x}:{bus}:{device if '.' in device else f'{device}.0'}"
+
+
+def first_number(text: str | None) -> float | None:
+    """Of a value with a unit, as in `700.00 W` or `16x`."""
+    found = re.match(r"\s*(-?\d{1,20}(?:\.\d+)?)", text or "")
+    return float(found[1]) if found else None

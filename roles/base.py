@@ -25,6 +25,11 @@ _TOOLS = {
     "curl": "asks the runtime for a completion",
     "chrony": "logs and timeouts across nodes need one clock",
 }
+HEALTH_TOOLS = {
+    "dmidecode": "names slots and memory modules",
+    "ipmitool": "reads power supplies, fans and the event log",
+    "ethtool": "reads optical modules",
+}
 
 
 def kernel_arguments(context: Context) -> list[str]:
@@ -45,7 +50,7 @@ def declare(context: Context) -> Iterator[Resource]:
     if flavour != system.newest_kernel:
         meta_package = catalog.SYSTEMS[system.os].headers_meta_package.format(flavour=flavour)
         yield Package(name=meta_package, reason="brings the headers of future kernels")
-    for name, reason in _TOOLS.items():
+    for name, reason in (_TOOLS | HEALTH_TOOLS).items():
         yield Package(name=name, reason=reason)
 
     yield lines_file(

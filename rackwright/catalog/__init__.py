@@ -1,5 +1,6 @@
 """What Rackwright knows about hardware and software, as validated rows that each name their source."""
 
+import re
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +26,10 @@ SYSTEMS = _load("systems", rows.System)
 DRIVER_PACKAGES = _load("driver_packages", rows.DriverPackages)
 OFED_STACKS = _load("ofed", rows.OfedStack)
 RUNTIMES = _load("runtimes", rows.Runtime)
+TEST_TOOLS = _load("test_tools", rows.TestTool)
+CUDA = _load("cuda", rows.Cuda)
+FLOORS = _load("floors", rows.Floor)
+XIDS = _load("xids", rows.XidGroup)
 
 DEFAULT_SYSTEM = "ubuntu-24.04"
 # A long-term branch (to June 2028) that every GPU and both runtimes here support.
@@ -46,3 +51,7 @@ def driver_packages(system: str, branch: int) -> rows.DriverPackages:
     return next(
         row for row in DRIVER_PACKAGES.values() if row.system == system and row.branches[0] <= branch <= row.branches[1]
     )
+
+
+def floor_for(gpu_title: str, gpus: int) -> rows.Floor | None:
+    return next((row for row in FLOORS.values() if row.gpus == gpus and re.search(row.title, gpu_title)), None)

@@ -14,6 +14,7 @@ h100-sxm5-80gb:
   compute_capability: 9.0
   nvlinks: 18
   nvlink_gb_per_s: 26.562
+  pcie_generation: 5
   modules: [open, proprietary]
   source: NVIDIA/open-gpu-kernel-modules README; nvidia-smi output in utkuozdemir/nvidia_gpu_exporter
 h200-sxm5:
@@ -23,6 +24,7 @@ h200-sxm5:
   compute_capability: 9.0
   nvlinks: 18
   nvlink_gb_per_s: 26.562
+  pcie_generation: 5
   modules: [open, proprietary]
   source: NVIDIA/open-gpu-kernel-modules README; nvidia-smi output in utkuozdemir/nvidia_gpu_exporter
 l40s:

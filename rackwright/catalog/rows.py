@@ -18,6 +18,7 @@ class Gpu(Row):
     compute_capability: float
     nvlinks: int
     nvlink_gb_per_s: float = 0
+    pcie_generation: int = 4
     modules: tuple[Literal["open", "proprietary"], ...]
     """Kernel module flavours that drive it, the preferred one first."""
 
@@ -32,6 +33,18 @@ class Nic(Row):
     device_id: str
     gbps: int
     infiniband: bool
+    pcie_generation: int = 4
+
+
+class Branch(BaseModel):
+    """The cards behind one PCIe switch, or each on a root port of its own."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    numa: int
+    gpus: int
+    rails: int
+    switch: bool
 
 
 class Server(Row):
@@ -43,6 +56,12 @@ class Server(Row):
     nvswitches: int = 0
     nic: str | None = None
     nics: int = 0
+    layout: tuple[Branch, ...] = ()
+    """In place of the typical one. It and the rest matter to `render` and the lab alone."""
+    pcie_generation: int | None = None
+    numa_nodes: int = 2
+    cores: int | None = None
+    memory_gib: int | None = None
 
 
 class Switch(Row):
@@ -98,3 +117,28 @@ class Runtime(Row):
     running_requests_metric: str
     tp_flag: str
     context_flag: str
+
+
+class TestTool(Row):
+    url: str
+    sha256: str | None = None
+
+
+class Cuda(Row):
+    min_driver_branch: int
+    nccl: str
+
+
+class Floor(Row):
+    title: str
+    """A pattern for the GPU's name."""
+    gpus: int
+    ring: float
+    nvls: float | None = None
+
+
+class XidGroup(Row):
+    verdict: Literal["fail", "warn", "pass"]
+    advice: str
+    codes: tuple[int, ...]
+    meanings: dict[int, str]

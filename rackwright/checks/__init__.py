@@ -1,9 +1,40 @@
 """Checks observe effects. Each is a pure function over facts."""
 
-from rackwright.checks import fabric, gpu, hardware, serving, system, tuning
+from rackwright.checks import (
+    cabling,
+    fabric,
+    gpu,
+    gpu_health,
+    gpu_stack,
+    hardware,
+    kernel,
+    links,
+    pcie,
+    server,
+    serving,
+    system,
+    tuning,
+    uniformity,
+)
 from rackwright.checks.check import Check, Result, Verdict
 
 PREFLIGHT_CHECKS: list[Check] = hardware.CHECKS
-CHECKS: list[Check] = [*PREFLIGHT_CHECKS, *system.CHECKS, *gpu.CHECKS, *fabric.CHECKS, *tuning.CHECKS, *serving.CHECKS]
+GROUPS: dict[str, list[Check]] = {
+    "Preflight": PREFLIGHT_CHECKS,
+    "System": system.CHECKS,
+    "Driver and GPUDirect": gpu.CHECKS,
+    "GPU health": gpu_health.CHECKS,
+    "NVLink and GPU software": gpu_stack.CHECKS,
+    "Kernel log": kernel.CHECKS,
+    "PCIe": pcie.CHECKS,
+    "Fabric": fabric.CHECKS,
+    "Links": links.CHECKS,
+    "Tuning": tuning.CHECKS,
+    "Server": server.CHECKS,
+    "Across nodes": uniformity.CHECKS,
+    "Cabling and reach": cabling.CHECKS,
+    "Serving": serving.CHECKS,
+}
+CHECKS: list[Check] = [check for group in GROUPS.values() for check in group]
 
-__all__ = ["CHECKS", "PREFLIGHT_CHECKS", "Check", "Result", "Verdict"]
+__all__ = ["CHECKS", "GROUPS", "PREFLIGHT_CHECKS", "Check", "Result", "Verdict"]

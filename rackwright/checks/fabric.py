@@ -1,10 +1,12 @@
 """The effects of the fabric and subnet manager roles."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import IPv4Address
 
 from rackwright.checks.check import APPLY, Checks, Finding, Verdict, each_rail, expect, judge, on_fabric, with_rdma
+from rackwright.checks.parts import rail_part
 from rackwright.facts.network import INTERFACE_SETTINGS, NETWORK
 from rackwright.facts.probe import Probe, Unobserved
 from rackwright.facts.rdma import MASTERS
@@ -47,7 +49,7 @@ def port_state(context: Context) -> Finding:
             return f"{port.state}, {port.physical_state}"
         return "no LID" if port.link_layer == "InfiniBand" and port.lid in (0, 0xFFFF) else None
 
-    return each_rail(context, fault, "Active")
+    return each_rail(context, fault, "Active", rail_part)
 
 
 @CHECKS.add(
@@ -63,7 +65,7 @@ def port_rate(context: Context) -> Finding:
     if not linked:
         raise Unobserved("no rail has a link")
     slow = (
-        f"rail {r.index} ({rdma_name(r)}): {context.port(r).gbps:g} of {wanted} Gb/s"
+        f"{rail_part(context, r)}: {context.port(r).gbps:g} of {wanted} Gb/s"
         for r in linked
         if context.port(r).gbps < wanted
     )
@@ -121,26 +123,57 @@ def roce_routes(context: Context) -> Finding:
     return each_rail(context, fault, "each sends through its own port")
 
 
-def _partners(context: Context) -> dict[int, list[IPv4Address]]:
-    """For each rail, its address on up to two other nodes that were seen to have it."""
+def rail_partners(context: Context) -> dict[int, list[IPv4Address]]:
+    """For each rail, its address on up to two other nodes where that rail was seen to be up."""
     partners: dict[int, list[IPv4Address]] = {rail.index: [] for rail in context.rails}
     for peer in filter(None, map(context.peers.get, context.cluster.others(context.node.name))):
         with suppress(Unobserved):
             for rail in roce.roce_rails(peer):
                 found = partners.get(rail.index)
-                if found is not None and len(found) < 2 and rail.address.ip in peer.port(rail).roce_v2_addresses:
+                port = peer.port(rail)
+                usable = port.state == "ACTIVE" and rail.address.ip in port.roce_v2_addresses
+                if found is not None and len(found) < 2 and usable:
                     found.append(rail.address.ip)
         if all(len(found) == 2 for found in partners.values()):
             break
     return partners
 
 
-def _pings(context: Context) -> Probe[dict[str, tuple[int, str]]]:
-    partners = _partners(context)
-    pairs = " ".join(f"{r.address.ip},{target}" for r in roce.roce_rails(context) for target in partners[r.index])
-    size = context.node.fabric.mtu - _IP_AND_ICMP_HEADERS
+def ping_probe(
+    name: str, context: Context, pairs: Iterable[tuple[IPv4Address, IPv4Address]], size: int | None = None
+) -> Probe[dict[str, tuple[int, str]]]:
+    """By `source,target`. The packets fill the MTU and may not be split."""
+    size = size or context.node.fabric.mtu - _IP_AND_ICMP_HEADERS
     ping = f'ping -q -c 1 -w 3 -M do -s {size} -I "${{subject%,*}}" "${{subject#*,}}"'
-    return Probe("ping", for_each(pairs, ping), sections)
+    return Probe(name, for_each(" ".join(f"{source},{target}" for source, target in pairs), ping), sections)
+
+
+def reach(context: Context, pings: Probe[dict[str, tuple[int, str]]], whom: str) -> Finding:
+    """A rail fails only when none of its targets answers, so that another node's fault isn't blamed on it."""
+    answers = context.facts[pings]
+    if not answers:
+        if len(context.cluster.nodes) > 1 and context.peers.keys() <= {context.node.name}:
+            raise Unobserved("no other node could be read")
+        return Verdict.NOT_APPLICABLE, "no other node has its rails up"
+    tried = {pair.partition(",")[0] for pair in answers}
+    reached = {pair.partition(",")[0] for pair, (status, _) in answers.items() if status == 0}
+    mtu = context.node.fabric.mtu
+    lost = (
+        f"{rail_part(context, rail)} doesn't reach {whom} at MTU {mtu}"
+        for rail in roce.roce_rails(context)
+        if str(rail.address.ip) in tried - reached
+    )
+    slowest = max(
+        map(float, re.findall(r"mdev = ([\d.]+)/", " ".join(said for _, said in answers.values()))), default=0
+    )
+    return judge(lost, f"{len(reached)} rails reach {whom} at MTU {mtu}, in {slowest:g} ms at most")
+
+
+def _pings(context: Context) -> Probe[dict[str, tuple[int, str]]]:
+    partners = rail_partners(context)
+    return ping_probe(
+        "ping", context, ((r.address.ip, to) for r in roce.roce_rails(context) for to in partners[r.index])
+    )
 
 
 @CHECKS.add(
@@ -152,20 +185,7 @@ def _pings(context: Context) -> Probe[dict[str, tuple[int, str]]]:
 )
 def rail_reach(context: Context) -> Finding:
     """On every rail, a packet of the full MTU reaches another node."""
-    answers = context.facts[_pings(context)]
-    if not answers:
-        if len(context.cluster.nodes) > 1 and context.peers.keys() <= {context.node.name}:
-            raise Unobserved("no other node could be read")
-        return Verdict.NOT_APPLICABLE, "no other node has its rails up"
-    tried = {pair.partition(",")[0] for pair in answers}
-    reached = {pair.partition(",")[0] for pair, (status, _) in answers.items() if status == 0}
-    mtu = context.node.fabric.mtu
-    lost = (
-        f"rail {r.index}: no answer at MTU {mtu}"
-        for r in roce.roce_rails(context)
-        if str(r.address.ip) in tried - reached
-    )
-    return judge(lost, f"{len(reached)} rails answer at MTU {mtu}")
+    return reach(context, _pings(context), "another node")
 
 
 @CHECKS.add(

@@ -3,11 +3,13 @@
 import re
 from shlex import quote
 
+from rackwright import catalog
 from rackwright.checks.check import Checks, Finding, Verdict, each_rail, expect, judge, with_rdma
+from rackwright.checks.parts import part
 from rackwright.checks.system import REBOOT
 from rackwright.facts.gpu import FABRIC, FABRIC_MANAGER, GPUS, NVLINKS, TOPOLOGY
 from rackwright.facts.pci import ACS, TREE
-from rackwright.facts.probe import Probe, ToolFailed, Unobserved
+from rackwright.facts.probe import Probe, Unobserved
 from rackwright.facts.system import MODULES
 from rackwright.hardware.rails import Rail
 from rackwright.plan.cluster import Cluster
@@ -31,7 +33,7 @@ def gpu_count(context: Context) -> Finding:
     """The driver answers for every GPU on the bus."""
     seen = {gpu.address for gpu in context.facts[GPUS]}
     missing = (
-        f"{gpu.address} is on the bus but not in nvidia-smi"
+        f"{part(context.facts, gpu.address)} is on the bus but not in nvidia-smi"
         for gpu in context.facts[TREE].gpus
         if gpu.address not in seen
     )
@@ -40,11 +42,15 @@ def gpu_count(context: Context) -> Finding:
 
 @CHECKS.add("driver", REBOOT)
 def driver_version(context: Context) -> Finding:
-    """The loaded module, the one on disk and the libraries are all the decided version."""
+    """The loaded module and the one on disk are the decided version."""
     module, decided = context.facts[MODULES]["nvidia"], context.driver
     if not module.loaded:
         return Verdict.FAIL, "the nvidia module is not loaded"
-    found = {module.loaded_version, module.disk_version, *(gpu.driver_version for gpu in context.facts[GPUS])}
+    found = {
+        module.loaded_version,
+        module.disk_version,
+        *(gpu.driver_version for gpu in context.facts.maybe(GPUS) or ()),
+    }
     if len(found) > 1:
         return Verdict.FAIL, f"{module.loaded_version} is loaded and {module.disk_version} is on disk"
     version = module.loaded_version or ""
@@ -53,9 +59,9 @@ def driver_version(context: Context) -> Finding:
 
 
 def _candidates(context: Context) -> Probe[list[tuple[str, str, str]]]:
-    if context.system.os not in context.driver.packages:
-        raise ToolFailed("no driver release is decided yet")
-    names = " ".join(map(quote, driver.family(context)))
+    if context.system.os not in catalog.SYSTEMS:
+        raise Unobserved(f"the driver's packages for {context.system.os} are not known")
+    names = " ".join(map(quote, driver.family(context) or driver.package_names(context)))
     pattern = r"^(\S+):\n +Installed: (\S+)\n +Candidate: (\S+)"
     return Probe("apt-policy", f"apt-cache policy {names}", lambda text: re.findall(pattern, text, flags=re.M), 60)
 
@@ -70,7 +76,7 @@ def driver_pin(context: Context) -> Finding:
     return judge(moving, f"{len(installed)} packages stay where they are")
 
 
-@CHECKS.add("driver")
+@CHECKS.add("driver", owns_tool=False)
 def persistence(context: Context) -> Finding:
     """Persistence mode is on for every GPU."""
     return judge((f"off on {gpu.address}" for gpu in context.facts[GPUS] if not gpu.persistence), "on")
@@ -91,12 +97,15 @@ def fabric_manager(context: Context) -> Finding:
     _SAFE_RESTART,
     lambda cluster, node: node.server.nvswitches and node.gpu.registers_with_fabric,
     settles=True,
+    owns_tool=False,
 )
 def fabric_state(context: Context) -> Finding:
     """Every GPU has joined the NVLink fabric."""
     states = context.facts[FABRIC]
     faults = (
-        f"{gpu}: {s.state}, {s.status}" for gpu, s in states.items() if (s.state, s.status) != ("Completed", "Success")
+        f"{part(context.facts, gpu)}: {s.state}, {s.status}"
+        for gpu, s in states.items()
+        if (s.state, s.status) != ("Completed", "Success")
     )
     return judge(faults, f"Completed on {len(states)} GPUs") if states else (Verdict.FAIL, "no GPU answered")
 
@@ -106,6 +115,7 @@ def fabric_state(context: Context) -> Finding:
     "Check the fabric manager first. A link that stays down after a power cycle is a case for the vendor.",
     lambda cluster, node: node.gpu.nvlinks,
     settles=True,
+    owns_tool=False,
 )
 def nvlink_state(context: Context) -> Finding:
     """Every NVLink of every GPU is up."""
@@ -114,7 +124,8 @@ def nvlink_state(context: Context) -> Finding:
         raise Unobserved("MIG hides the links")
     counts = {gpu.address: len(links.get(gpu.index) or []) for gpu in context.facts[GPUS]}
     return judge(
-        (f"{gpu} has {n} of {wanted} links up" for gpu, n in counts.items() if n != wanted), f"{wanted} links a GPU"
+        (f"{part(context.facts, gpu)} has {n} of {wanted} links up" for gpu, n in counts.items() if n != wanted),
+        f"{wanted} links a GPU",
     )
 
 
@@ -139,7 +150,12 @@ def acs(context: Context) -> Finding:
     return expect(not still_on, f"on at {still_on}" if still_on else f"off at {len(ports)} ports")
 
 
-@CHECKS.add("gpudirect", "Compare `nvidia-smi topo -m` with the rail map, and name the rails in `nics.pci`.", with_rdma)
+@CHECKS.add(
+    "gpudirect",
+    "Compare `nvidia-smi topo -m` with the rail map, and name the rails in `nics.pci`.",
+    with_rdma,
+    owns_tool=False,
+)
 def rail_map(context: Context) -> Finding:
     """The driver agrees that each GPU is paired with its nearest rail."""
     topology = context.facts[TOPOLOGY]

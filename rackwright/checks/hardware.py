@@ -4,6 +4,7 @@ from collections import Counter
 
 from rackwright import catalog
 from rackwright.checks.check import Checks, Finding, expect, judge, on_fabric, with_rdma
+from rackwright.facts.board import SMBIOS
 from rackwright.facts.network import NETWORK
 from rackwright.facts.pci import TREE
 from rackwright.facts.software import PACKAGES
@@ -30,12 +31,21 @@ def supported_os(context: Context) -> Finding:
 def gpu_inventory(context: Context) -> Finding:
     """The PCI bus holds the GPUs and NVSwitches that the spec's server has."""
     tree, node = context.facts[TREE], context.node
-    titles = {gpu.device_id: gpu.title for gpu in catalog.GPUS.values()}
+    titles = {gpu.device_id: gpu.title for gpu in (*catalog.GPUS.values(), node.gpu)}
     models = Counter(titles.get(gpu.device_id, f"10de:{gpu.device_id}") for gpu in tree.gpus)
     gpus = ", ".join(f"{count} x {title}" for title, count in models.items()) or "no GPU"
     found = f"{gpus} and {len(tree.nvswitches)} NVSwitches"
     wanted = f"{node.server.gpus} x {node.gpu.title} and {node.server.nvswitches} NVSwitches"
-    return expect(found == wanted, found if found == wanted else f"{found}; {node.hardware} has {wanted}")
+    if found == wanted:
+        return expect(True, found)
+    return expect(False, f"{found}; {node.hardware} has {wanted}{_empty_slots(context)}")
+
+
+def _empty_slots(context: Context) -> str:
+    """A card that is off the bus leaves its slot in the firmware's table."""
+    smbios, tree = context.facts.maybe(SMBIOS), context.facts[TREE]
+    empty = [name for address, name in (smbios.slots if smbios else {}).items() if not tree.get(address)]
+    return f". Slots with nothing on the bus: {', '.join(empty)}" if empty else ""
 
 
 @CHECKS.add(
@@ -47,13 +57,13 @@ def rail_inventory(context: Context) -> Finding:
     found = f"{len(rails)} x {node.nic and node.nic.title} at {' '.join(r.nic.address for r in rails) or 'no address'}"
     if len(rails) == node.rail_count:
         return expect(True, found)
-    titles = {nic.device_id: nic.title for nic in catalog.NICS.values()}
+    titles = {nic.device_id: nic.title for nic in (*catalog.NICS.values(), node.nic) if nic}
     cards = {d.card: titles.get(d.device_id, f"15b3:{d.device_id}") for d in context.facts[TREE] if d.is_connectx}
     present = ", ".join(f"{count} x {title}" for title, count in Counter(cards.values()).items()) or "none"
     return expect(
         False,
         f"the spec says {node.rail_count} rails, and {found} can serve as such. Cards present: {present}. "
-        "One that carries SSH or the default route is never a rail",
+        f"One that carries SSH or the default route is never a rail{_empty_slots(context)}",
     )
 
 

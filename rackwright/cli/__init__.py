@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from rackwright.cli import cluster, lab
+from rackwright.cli import checking, cluster, discovery, lab
 from rackwright.errors import RackwrightError
 
 app = typer.Typer(
@@ -12,10 +12,13 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.command()(discovery.discover)
 app.command()(cluster.validate)
 app.command()(cluster.render)
 app.command()(cluster.apply)
-app.command()(cluster.verify)
+app.command()(checking.verify)
+app.command()(checking.accept)
+app.command()(checking.inspect)
 app.add_typer(lab.app, name="lab")
 
 

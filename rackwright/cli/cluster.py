@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rackwright.errors import BadInput
-
 if TYPE_CHECKING:
     from rackwright.plan.cluster import Cluster
 
@@ -23,6 +21,10 @@ def validate(spec: Spec, as_json: Json = False) -> None:
     from rackwright.plan.cluster import load_cluster
 
     cluster = load_cluster(spec)
+    if cluster.spec.waivers or cluster.spec.checks:
+        from rackwright.checks.site import refuse_unknown_checks
+
+        refuse_unknown_checks(cluster)
     if as_json:
         print(json.dumps(_resolved(cluster), indent=2))
     else:
@@ -113,42 +115,3 @@ def apply(
         # pyinfra knows only 0 and 1. The session also knows when nothing failed but something went unseen.
         session = Session.find(ctx_state.get()) if ctx_state.isset() else None
         raise typer.Exit(session.exit_status() or 1 if session and ended.code == 1 else int(ended.code or 0)) from None
-
-
-def verify(
-    spec: Spec,
-    as_json: Json = False,
-    limit: Limit = None,
-    everything: Annotated[bool, typer.Option("--all", help="Show what passed too.")] = False,
-) -> None:
-    """Run the checks. Changes nothing."""
-    from gevent import monkey
-
-    monkey.patch_all()
-    from fnmatch import fnmatch
-
-    from rich.console import Console
-    from rich.progress import Progress
-
-    from rackwright.plan.cluster import load_cluster
-    from rackwright.report import results as report
-    from rackwright.run import verify as verifier
-
-    cluster = load_cluster(spec)
-    cluster.refuse_unbuilt()
-    hosts = [
-        name
-        for name, node in cluster.nodes.items()
-        if any(fnmatch(name, pattern) or pattern in cluster.groups(node) for pattern in limit or ["*"])
-    ]
-    if not hosts:
-        raise BadInput("--limit matches no host or group. `rackwright validate --json` lists the hosts.")
-    errors = Console(stderr=True)
-    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
-        task = progress.add_task(f"Checking {len(hosts)} nodes", total=2 * len(hosts))
-        results = verifier.verify(cluster, hosts, lambda: progress.advance(task))
-    if as_json:
-        print(report.as_json(results))
-    else:
-        report.print_results(Console(soft_wrap=True), results, everything)
-    raise typer.Exit(report.exit_status(results))

@@ -3,7 +3,7 @@
 from itertools import count
 
 from rackwright import catalog
-from rackwright.catalog.rows import Nic, Server
+from rackwright.catalog.rows import Branch, Gpu, Nic, Server
 from rackwright.hardware.pci import MELLANOX, NVIDIA, PciDevice, PciTree
 
 CPUS_PER_SOCKET = 16
@@ -14,33 +14,57 @@ _ONBOARD_NIC = ("14e4", "165f", "0200")
 _Identity = tuple[str, str, str]
 
 
-def typical_tree(server: Server, nic: Nic | None, nics: int, first_bus: int = 0x10) -> PciTree:
-    """Two sockets, the GPUs and rail NICs spread evenly, and adapters that are not rails.
+def typical_tree(server: Server, nic: Nic | None, nics: int, first_bus: int = 0x10, gpu: Gpu | None = None) -> PciTree:
+    """The server's own layout, or else two sockets with the cards spread evenly. Some adapters are not rails.
 
     The first network device in PCI order is the management port.
     """
-    board = _Board(first_bus)
-    gpu = (NVIDIA, catalog.GPUS[server.gpu].device_id, "0302")
+    board = _Board(first_bus, cpus_of(server))
+    accelerator = (NVIDIA, (gpu or catalog.GPUS[server.gpu]).device_id, "0302")
     other = (MELLANOX, catalog.NICS["connectx-6-dx"].device_id, "0200")
     board.root_port(0, [[other, other] if nic else [_ONBOARD_NIC]], switch=False)
 
-    group_size = server.gpus_per_pcie_switch or 1
-    groups = server.gpus // group_size
-    for group in range(groups):
-        cards = [[gpu]] * group_size
+    for number, branch in enumerate(_layout(server, nics)):
+        cards = [[accelerator]] * branch.gpus
         if nic:
-            here = sum(index * groups // nics == group for index in range(nics))
-            cards += [[(MELLANOX, nic.device_id, "0200")]] * here
-            if group == 0:
+            cards += [[(MELLANOX, nic.device_id, "0200")]] * branch.rails
+            if number == 0 and not server.layout:
                 cards.append([other, other])
-        board.root_port(group * 2 // groups, cards, switch=bool(server.gpus_per_pcie_switch))
+        board.root_port(branch.numa, cards, branch.switch)
     if server.nvswitch_id:
-        board.root_port(1, [[(NVIDIA, server.nvswitch_id, "0680")]] * server.nvswitches, switch=True)
+        board.root_port(
+            server.numa_nodes - 1, [[(NVIDIA, server.nvswitch_id, "0680")]] * server.nvswitches, switch=True
+        )
     return PciTree(board.devices)
 
 
+def cpus_of(server: Server) -> list[tuple[int, ...]]:
+    """By NUMA node."""
+    each = (
+        server.cores // server.numa_nodes
+        if server.cores
+        else max(CPUS_PER_SOCKET, 4 * server.gpus // server.numa_nodes)
+    )
+    return [tuple(range(node * each, (node + 1) * each)) for node in range(server.numa_nodes)]
+
+
+def _layout(server: Server, nics: int) -> list[Branch]:
+    """Where the spec asks for another number of rails than the layout has, they are spread over it."""
+    if server.layout and nics in (0, server.nics):
+        return list(server.layout)
+    size = server.gpus_per_pcie_switch or 1
+    count = server.gpus // size
+    even = [
+        Branch(numa=n * 2 // count, gpus=size, rails=0, switch=bool(server.gpus_per_pcie_switch)) for n in range(count)
+    ]
+    branches = [branch for branch in server.layout if branch.gpus] or even
+    homes = [rail * len(branches) // nics for rail in range(nics)]
+    return [branch.model_copy(update={"rails": homes.count(number)}) for number, branch in enumerate(branches)]
+
+
 class _Board:
-    def __init__(self, first_bus: int) -> None:
+    def __init__(self, first_bus: int, cpus: list[tuple[int, ...]]) -> None:
+        self._cpus = cpus
         self.devices: list[PciDevice] = []
         self._buses = count(first_bus)
 
@@ -63,6 +87,6 @@ class _Board:
         self, bus: int, slot: int, function: int, identity: _Identity, above: tuple[str, ...], socket: int
     ) -> tuple[str, ...]:
         address = f"0000:{bus:02x}:{slot:02x}.{function}"
-        cpus = tuple(range(socket * CPUS_PER_SOCKET, (socket + 1) * CPUS_PER_SOCKET))
+        cpus = self._cpus[socket]
         self.devices.append(PciDevice(address, *identity, bridges=above, numa_node=socket, local_cpus=cpus))
         return (*above, address)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rackwright import catalog
-from rackwright.hardware.profile import CPUS_PER_SOCKET, typical_tree
+from rackwright.hardware.profile import cpus_of, typical_tree
 from rackwright.lab.place import GATEWAY, MIRROR, Lab
 from rackwright.plan.addresses import gateway, rail_network
 from rackwright.plan.cluster import Cluster
@@ -18,9 +18,13 @@ _WAY_IN = ("address", "port", "key", "jump", "known_hosts", "config")
 def physical_profile(node: NodePlan, index: int) -> dict[str, Any]:
     """All that the simulator is told of a node. Every other one has its devices at other PCI addresses."""
     devices: list[dict[str, Any]] = []
-    for device in typical_tree(node.server, node.nic, node.rail_count, first_bus=0x10 + index % 2 * 0x37):
+    cards = {card.device_id: card.pcie_generation for card in (*catalog.NICS.values(), node.gpu, node.nic) if card}
+    for device in typical_tree(node.server, node.nic, node.rail_count, first_bus=0x10 + index % 2 * 0x37, gpu=node.gpu):
         identity = {"vendor": device.vendor, "device": device.device_id, "class": device.device_class}
         devices.append({"address": device.address, **identity, "bridges": device.bridges, "socket": device.numa_node})
+        devices[-1]["generation"] = (
+            cards.get(device.device_id) or node.server.pcie_generation or node.gpu.pcie_generation
+        )
     ports = [device for device in devices if device["class"] == "0200"]
     for port in ports:
         # The typical tree's rails are its only single-port cards.
@@ -28,6 +32,9 @@ def physical_profile(node: NodePlan, index: int) -> dict[str, Any]:
         port |= {"cable": "fabric", "gbps": node.rail_gbps} if single else {"cable": "storage", "gbps": 100}
     ports[0] |= {"cable": "management", "gbps": 100 if node.has_rdma else node.rail_gbps or 10}
     gpu = node.gpu.model_dump(include={"memory_mib", "compute_capability", "nvlinks", "nvlink_gb_per_s"})
+    # A profile that was made before any driver ran doesn't know these.
+    gpu |= {name: value for name, value in {"memory_mib": 16384, "compute_capability": 8.0}.items() if not gpu[name]}
+    layer = "InfiniBand" if node.fabric.kind == "infiniband" else "Ethernet"
     return {
         "index": index,
         "host": node.name,
@@ -35,8 +42,9 @@ def physical_profile(node: NodePlan, index: int) -> dict[str, Any]:
         "user": node.settings.ssh.user or "admin",
         "address": f"{IPv4Address(GATEWAY) + 1 + index}/24",
         "mirror": MIRROR,
-        "fabric": {"layer": "InfiniBand" if node.fabric.kind == "infiniband" else "Ethernet"},
-        "sockets": [list(range(socket * CPUS_PER_SOCKET, (socket + 1) * CPUS_PER_SOCKET)) for socket in range(2)],
+        "fabric": {"layer": layer, "managed": layer == "InfiniBand" and node.fabric.subnet_manager == "external"},
+        "sockets": cpus_of(node.server),
+        "memory_gib": node.server.memory_gib or 256 * node.server.gpus,
         "gpu": {"name": node.gpu.title, **gpu},
         "pci": devices,
     }
@@ -70,7 +78,7 @@ def named_versions(cluster: Cluster) -> dict[str, list[str]]:
 
 
 def lab_spec(cluster: Cluster, lab: Lab, ports: dict[str, int]) -> dict[str, Any]:
-    """The same spec, but for values that any user may set: addresses, keys, mirrors and time servers."""
+    """The same spec, but for values that any user may set: addresses, keys, mirrors, time servers and the label."""
     spec = cluster.spec.model_dump(mode="json", exclude_unset=True)
     overrides = spec.setdefault("overrides", {})
     for section in [spec, *spec["nodes"], *overrides.values()]:
@@ -85,6 +93,10 @@ def lab_spec(cluster: Cluster, lab: Lab, ports: dict[str, int]) -> dict[str, Any
     for host, port in ports.items():
         overrides.setdefault(host, {}).setdefault("ssh", {}).update(address="127.0.0.1", port=port)
     spec["time"] = {"servers": [GATEWAY]}
+    spec["label"] = "simulated"
+    spec.setdefault("accept", {})["sources"] = {
+        name: {"url": f"{MIRROR}/sources/{name}.tar.gz"} for name in catalog.TEST_TOOLS
+    }
     spec["mirrors"] = {
         **{name: f"{MIRROR}/{name}" for name in ("cuda", "doca", "pypi", "flashinfer")},
         "mlnx_ofed": {"url": f"{MIRROR}/mlnx_ofed", "key": str(lab.site / "archive-key.asc")},

@@ -8,12 +8,17 @@ from rackwright.lab.place import CACHE, building, digest, run, write_files
 from rackwright.lab.sim.packages import tool
 
 ARCHIVE_VARIABLE = "RACKWRIGHT_LAB_DEBIAN"
-_INSTALLED = "systemd systemd-sysv dbus openssh-server sudo iproute2 python3 kmod procps ca-certificates irqbalance"
+_INSTALLED = (
+    "systemd systemd-sysv dbus openssh-server sudo iproute2 python3 kmod procps ca-certificates irqbalance "
+    # lldpd's libraries are large, and all nodes share the image.
+    "libsnmp40 libxml2"
+)
 # The real packages that the lab's archive offers. dkms comes without its compiler.
 _OFFERED = (
-    "chrony curl pciutils iputils-ping numactl python3-venv infiniband-diags ibverbs-utils opensm patch lsb-release"
+    "chrony curl pciutils iputils-ping numactl python3-venv infiniband-diags ibverbs-utils opensm patch lsb-release "
+    "make dmidecode lldpd"
 )
-_NEED_A_REAL_FABRIC = ("sminfo", "opensm")
+_NEED_A_REAL_FABRIC = ("sminfo", "opensm", "saquery", "ibnetdiscover")
 _UNWANTED_UNITS = ["apt-daily.timer", "apt-daily-upgrade.timer", "console-getty.service", "systemd-logind.service"]
 
 _FILES = {
@@ -25,6 +30,7 @@ _FILES = {
     # The real modinfo, which would otherwise look for modules of the host's kernel.
     "/usr/sbin/modinfo": "#!/bin/sh\nread -r release </run/hardware/release\n"
     'exec /usr/lib/hardware/modinfo -k "$release" "$@"\n',
+    "/usr/bin/dmesg": '#!/bin/sh\nexec /usr/lib/hardware/dmesg --file /run/hardware/kmsg "$@"\n',
     "/usr/bin/df": tool("df"),
     **{f"/usr/sbin/{name}": tool(name) for name in ("modprobe", "dcb", "update-grub", "update-initramfs")},
     "/usr/local/bin/lab-collective": tool("collective"),
@@ -80,7 +86,7 @@ def build_image() -> Path:
 
 def _add_hardware(root: Path) -> None:
     (root / "usr/lib/hardware").mkdir()
-    for name in ("uname", "df"):
+    for name in ("uname", "df", "dmesg"):
         (root / "usr/bin" / name).rename(root / "usr/lib/hardware" / name)
     (root / "usr/lib/hardware/modinfo").symlink_to("/usr/bin/kmod")
     for name in _NEED_A_REAL_FABRIC:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rackwright.lab.place import CACHE, GATEWAY, building, digest, run, write_files
-from rackwright.lab.sim import packages
+from rackwright.lab.sim import packages, sources
 from rackwright.lab.sim.systems import SYSTEMS
 
 _RUNTIMES = {"vllm": {"0.35.0"}, "sglang": {"0.5.23", "1.0.1"}}
@@ -29,11 +29,13 @@ def download_wheels() -> Path:
 
 def build_mirror(image: Path, wheels: Path, versions: dict[str, list[str]]) -> Path:
     """`versions` adds releases that a spec names, under driver, doca-ofed, mlnx-ofed, vllm or sglang."""
-    target = CACHE / f"mirror-{digest([Path(__file__), _SIM / 'packages.py', _SIM / 'systems.py'], image, versions)}"
+    code = [Path(__file__), *(_SIM / f"{name}.py" for name in ("packages", "systems", "sources"))]
+    target = CACHE / f"mirror-{digest(code, image, versions)}"
     with building(target) as folder:
         if folder:
             _make_certificates(folder)
             _build_index(folder / "www", wheels, versions)
+            _build_archives(folder / "www/sources")
             with tempfile.TemporaryDirectory() as keys:
                 try:
                     _build_repositories(folder / "www", image, versions, ["gpg", "--batch", "--homedir", keys])
@@ -150,23 +152,38 @@ def _build_index(www: Path, wheels: Path, versions: dict[str, list[str]]) -> Non
         os.link(wheel, project(wheel.name.partition("-")[0]) / wheel.name)
     for runtime, known in _RUNTIMES.items():
         for version in {*known, *versions.get(runtime, [])}:
-            _build_wheel(project(runtime), runtime, version)
+            _build_runtime(project(runtime), runtime, version)
+    for name in ("nvidia_nccl_cu12", "nvidia_nccl_cu13"):
+        files = dict.fromkeys(["nvidia/nccl/lib/libnccl.so.2", "nvidia/nccl/include/nccl.h"], "")
+        _build_wheel(project(name), name, "2.28.9", files)
     for name in ("cu130", "flashinfer-cubin"):
         (www / "flashinfer" / name).mkdir(parents=True)
 
 
-def _build_wheel(folder: Path, name: str, version: str) -> None:
+def _build_archives(folder: Path) -> None:
+    for name, files in sources.ARCHIVES.items():
+        write_files(folder / name, files)
+        run("tar", "--create", "--gzip", "--remove-files", "--file", f"{name}.tar.gz", name, cwd=folder)
+
+
+def _build_runtime(folder: Path, name: str, version: str) -> None:
     def launcher(tool: str) -> str:
         return f"import os, sys\ndef main():\n    os.execv('/opt/hardware/run', ['run', '{tool}', *sys.argv[1:]])\n"
 
-    info = f"{name}-{version}.dist-info"
     files = {
         f"{name}/__init__.py": launcher(name),
         "flashinfer/__main__.py": launcher("flashinfer") + "main()\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        "Requires-Dist: huggingface_hub\n",
+        f"{name}-{version}.dist-info/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+    }
+    _build_wheel(folder, name, version, files, "Requires-Dist: huggingface_hub\n")
+
+
+def _build_wheel(folder: Path, name: str, version: str, contents: dict[str, str], metadata: str = "") -> None:
+    info = f"{name}-{version}.dist-info"
+    files = {
+        **contents,
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{metadata}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
     }
     files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
     with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -110,13 +110,14 @@ def building(target: Path) -> Iterator[Path | None]:
         staged.rename(target)
 
 
-def write_files(root: Path, files: dict[str, str]) -> None:
+def write_files(root: Path, files: Mapping[str, str | bytes]) -> None:
     for name, content in files.items():
         path = root / name.lstrip("/")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
-        path.write_text(content)
-        path.chmod(0o755 if content.startswith("#!") else 0o644)
+        data = content if isinstance(content, bytes) else content.encode()
+        path.write_bytes(data)
+        path.chmod(0o755 if data.startswith(b"#!") else 0o644)
 
 
 def digest(sources: Sequence[Path], *more: object) -> str:

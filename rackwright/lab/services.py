@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 from rackwright.lab.place import GATEWAY
+from rackwright.lab.switches import published
 
 _NTP_EPOCH = 2_208_988_800
 
@@ -102,7 +103,8 @@ def serve_time() -> None:
         server.bind((GATEWAY, 123))
         while True:
             request, client = server.recvfrom(512)
-            now = struct.pack("!Q", int((time.time() + _NTP_EPOCH) * 2**32))
+            error = published(int(client[0].rpartition(".")[2]) - 2)["board"].get("time_error", 0)
+            now = struct.pack("!Q", int((time.time() + error + _NTP_EPOCH) * 2**32))
             with suppress(OSError):
                 # Version 4, server, stratum 2. The client's own transmit time comes back as the origin.
                 header = struct.pack("!BBbbII4s", 0x24, 2, 0, -10, 0, 0x40, b"LAB\0")

@@ -87,6 +87,10 @@ def _lay_out(
     host_key = (lab.folder / "host_key.pub").read_text()
     known = [f"[127.0.0.1]:{node['port']},{node['address'].partition('/')[0]} {host_key}" for node in nodes]
     (lab.site / "known_hosts").write_text("".join(known))
+    # For plain ssh, and for `rackwright discover --ssh-config`.
+    entries = [f"Host {n['host']}\n  HostName 127.0.0.1\n  Port {n['port']}\n  User {n['user']}\n" for n in nodes]
+    shared = f"Host *\n  IdentityFile {lab.site}/key\n  UserKnownHostsFile {lab.site}/known_hosts\n"
+    (lab.site / "ssh_config").write_text("".join([*entries, shared]))
     header = f"# The lab's copy of {cluster.path.name}. Its hardware is simulated. `rackwright lab down` removes it.\n"
     lab.spec.write_text(header + yaml.safe_dump(blueprint.lab_spec(cluster, lab, ports), sort_keys=False), "utf-8")
     plan = {

@@ -17,6 +17,7 @@ from typing import Any
 
 from rackwright.lab import services, sim
 from rackwright.lab.place import GATEWAY, Lab, remove_cgroup, run, write_files
+from rackwright.lab.switches import NODES, Switches
 
 _REBOOT = 133
 # /proc/sys/net belongs to the node's own network namespace. The rest of /proc/sys stays read-only.
@@ -30,7 +31,7 @@ def _ip(*commands: str) -> None:
 def supervise(lab: Lab) -> None:
     blueprint = lab.blueprint()
     run("mount", "-t", "tmpfs", "tmpfs", "/run")
-    Path("/run/fabric").mkdir()
+    NODES.mkdir(parents=True)
     _ip(
         "link set lo up",
         "link add management up type bridge",
@@ -42,19 +43,21 @@ def supervise(lab: Lab) -> None:
         services.serve_mirror, Path(blueprint["mirror"]), Path(blueprint["model"]), blueprint["models"]
     )
     services.in_background(services.serve_time)
+    switches = Switches(blueprint["nodes"])
+    services.in_background(switches.run)
     for node in blueprint["nodes"]:
         services.in_background(
             services.forward_ssh, socket.socket(fileno=node["door"]), node["address"].partition("/")[0]
         )
-        services.in_background(_keep_node, lab, blueprint, node)
+        services.in_background(_keep_node, lab, blueprint, node, switches)
     threading.Event().wait()
 
 
-def _keep_node(lab: Lab, blueprint: dict[str, Any], node: dict[str, Any]) -> None:
+def _keep_node(lab: Lab, blueprint: dict[str, Any], node: dict[str, Any], switches: Switches) -> None:
     folder = lab.node_folder(node["index"])
     root = _mount_disk(lab, blueprint, node)
     for boot in count():
-        namespace = _cable(node, boot)
+        namespace = switches.namespaces[node["index"]] = _cable(node, boot)
         status = _run_container(blueprint, node, root, namespace, folder / "console.log")
         run("ip", "netns", "delete", namespace)
         if status != _REBOOT:

@@ -28,8 +28,10 @@ def gateway(network: IPv4Network) -> IPv4Address:
     return network.broadcast_address - 1
 
 
-def assign_addresses(subnet: IPv4Network, rail_counts: Mapping[str, int], stored: RailLock | None) -> RailLock:
-    """Hosts keep the numbers that they have. New ones take the lowest free."""
+def assign_addresses(
+    subnet: IPv4Network, rail_counts: Mapping[str, int], stored: RailLock | None, asked: Mapping[str, int] = {}
+) -> RailLock:
+    """Hosts get the numbers that the spec asks for, or keep those that they have. New ones take the lowest free."""
     rails = RailLock(subnet=subnet, prefix=rail_prefix(subnet, len(rail_counts)), addresses={})
     numbers: dict[str, int] = {}
     if stored and stored.subnet == subnet and len(rail_counts) <= capacity(stored.prefix):
@@ -39,6 +41,7 @@ def assign_addresses(subnet: IPv4Network, rail_counts: Mapping[str, int], stored
             for host, addresses in stored.addresses.items()
             if host in rail_counts and addresses
         }
+    numbers = {host: number for host, number in numbers.items() if number not in asked.values()} | dict(asked)
     taken = set(numbers.values())
     free = (number for number in count(1) if number not in taken)
     for host, rail_count in rail_counts.items():

@@ -1,5 +1,6 @@
 """Bring the stored decisions in line with the spec, and change only those whose question changed."""
 
+import re
 from collections.abc import Mapping
 
 from rackwright import catalog
@@ -33,7 +34,8 @@ def reconcile(spec: Spec, nodes: Mapping[str, NodePlan], stored: Lock, upgrade: 
             lock.ofed.append(_ofed(node, [] if upgrade else stored.ofed))
     if spec.fabric.subnet:
         counts = {name: node.rail_count for name, node in nodes.items()}
-        lock.rails = assign_addresses(spec.fabric.subnet, counts, stored.rails)
+        asked = {name: number for name, node in nodes.items() if (number := node.settings.nics.host_number)}
+        lock.rails = assign_addresses(spec.fabric.subnet, counts, stored.rails, asked)
     placed = place(spec.serving, list(nodes), {name: entry.hosts for name, entry in stored.serving.items()})
     for entry in spec.serving:
         lock.serving[entry.name] = _serving(
@@ -72,6 +74,7 @@ def _serving(entry: Serving, hosts: list[str], stored: ServingLock | None) -> Se
     decided = ServingLock(
         hosts=hosts,
         asked_model=f"{entry.model} {entry.revision or _DEFAULT}",
+        revision=entry.revision if re.fullmatch(r"[0-9a-f]{40}", entry.revision or "") else None,
         shape=catalog_shape(entry.model),
         asked_runtime=f"{entry.runtime} {entry.version or _DEFAULT}",
         runtime_version=entry.version or catalog.RUNTIMES[entry.runtime].default_version,

@@ -1,12 +1,15 @@
 """Each host with the settings that apply to it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from rackwright import catalog
 from rackwright.catalog.rows import Gpu, Nic, Server
-from rackwright.spec.model import Fabric, HostSettings, Secret, Section, Settings, Spec, expand_all
+from rackwright.spec.model import Fabric, HostSettings, Secret, Settings, Spec, expand_all
 from rackwright.spec.problems import KeyPath
+from rackwright.spec.profiles import Profile
+from rackwright.spec.section import Section
 
 
 @dataclass(frozen=True)
@@ -18,14 +21,16 @@ class NodePlan:
     fabric: Fabric
     layers: tuple[tuple[KeyPath, Settings], ...]
     """Where its settings come from, widest first."""
+    profile: Profile | None = None
+    """Its hardware, when the spec describes that itself."""
 
-    @property
+    @cached_property
     def server(self) -> Server:
-        return catalog.SERVERS[self.hardware]
+        return self.profile.row if self.profile else catalog.SERVERS[self.hardware]
 
-    @property
+    @cached_property
     def gpu(self) -> Gpu:
-        return catalog.GPUS[self.server.gpu]
+        return self.profile.gpu.row if self.profile else catalog.GPUS[self.server.gpu]
 
     @property
     def has_rdma(self) -> bool:
@@ -35,10 +40,13 @@ class NodePlan:
     def has_vendor_ofed(self) -> bool:
         return self.has_rdma and self.settings.ofed.kind != "inbox"
 
-    @property
+    @cached_property
     def nic(self) -> Nic | None:
-        model = self.settings.nics.model or self.server.nic
-        return catalog.NICS[model] if model and self.has_rdma else None
+        if not self.has_rdma:
+            return None
+        if model := self.settings.nics.model or self.server.nic:
+            return catalog.NICS[model]
+        return self.profile.nic.row if self.profile and self.profile.nic else None
 
     @property
     def rail_count(self) -> int:
@@ -77,7 +85,10 @@ def resolve_nodes(spec: Spec) -> dict[str, NodePlan]:
                 layers.append((("overrides", host), spec.overrides[host]))
             settings = _merge([layer for _, layer in layers])
             hardware = settings.hardware or group.hardware
-            nodes[host] = NodePlan(host, group.name or hardware, hardware, settings, spec.fabric, tuple(layers))
+            profile = spec.profiles.get(hardware)
+            nodes[host] = NodePlan(
+                host, group.name or hardware, hardware, settings, spec.fabric, tuple(layers), profile
+            )
     return nodes
 
 

@@ -39,7 +39,9 @@ def impossible(spec: Spec) -> Iterator[Problem]:
     nodes = resolve_nodes(spec)
     yield from _hosts(spec, nodes)
     yield from _fabric(spec, nodes)
+    yield from _host_numbers(spec, nodes)
     yield from _mirrors(spec)
+    yield from _archives(spec)
     yield from _placement(spec, nodes)
     for node in nodes.values():
         yield from _rails(node)
@@ -69,6 +71,8 @@ def _hosts(spec: Spec, nodes: dict[str, NodePlan]) -> Iterator[Problem]:
         *((("overrides", host), [host]) for host in spec.overrides),
         (("fabric", "subnet_manager_hosts"), expand_all(spec.fabric.subnet_manager_hosts)),
         *((("serving", index, "hosts"), expand_all(entry.hosts)) for index, entry in enumerate(spec.serving)),
+        *((("waivers", index, "hosts"), expand_all(entry.hosts)) for index, entry in enumerate(spec.waivers)),
+        *((("checks", index, "hosts"), expand_all(entry.hosts)) for index, entry in enumerate(spec.checks)),
     ]
     for path, hosts in references:
         for host in [host for host in hosts if host not in nodes][:3]:
@@ -110,10 +114,30 @@ def _fabric(spec: Spec, nodes: dict[str, NodePlan]) -> Iterator[Problem]:
         yield Problem(managers, "can't go with `subnet_manager: external`. Remove one of the two.")
 
 
+def _host_numbers(spec: Spec, nodes: dict[str, NodePlan]) -> Iterator[Problem]:
+    numbers = Counter(node.settings.nics.host_number for node in nodes.values())
+    most = capacity(rail_prefix(spec.fabric.subnet, len(nodes))) if spec.fabric.subnet else 0
+    for node in nodes.values():
+        number = node.settings.nics.host_number
+        if number and (numbers[number] > 1 or number > most):
+            allowed = f"Give each host its own, up to {most}, under `overrides`." if most else "Only RoCE has them."
+            yield Problem(node.origin("nics", "host_number"), f"{number} can't be used. {allowed}", (("fabric",),))
+
+
+def _archives(spec: Spec) -> Iterator[Problem]:
+    for name, archive in spec.accept.sources.items():
+        if archive.url.startswith("http:") and not archive.sha256:
+            yield Problem(("accept", "sources", name), "source code fetched over http proves nothing. Add `sha256`.")
+
+
 def _mirrors(spec: Spec) -> Iterator[Problem]:
-    for name in ("cuda", "doca", "mlnx_ofed"):
+    for name in ("os", "cuda", "doca", "mlnx_ofed"):
         mirror: AptMirror | None = getattr(spec.mirrors, name)
-        if mirror and not mirror.key and (name == "mlnx_ofed" or mirror.url.startswith("http:")):
+        if mirror and mirror.key and mirror.keyring:
+            yield Problem(("mirrors", name), "has both `key` and `keyring`. Keep one.")
+        if name == "os" or not mirror or mirror.key or mirror.keyring:
+            continue
+        if name == "mlnx_ofed" or mirror.url.startswith("http:"):
             cause = (
                 "MLNX_OFED's key is not in its repository"
                 if name == "mlnx_ofed"

@@ -28,7 +28,7 @@ class Repository:
 
 def cuda_repository(mirrors: Mirrors, system: str) -> Repository:
     url = f"{_base('cuda', mirrors.cuda)}/{catalog.SYSTEMS[system].cuda_distro}/x86_64"
-    return Repository("cuda", url, key_url=f"{url}/{catalog.CUDA_KEY_FILE}", key_file=_key(mirrors.cuda))
+    return _signed("cuda", url, mirrors.cuda, f"{url}/{catalog.CUDA_KEY_FILE}")
 
 
 def ofed_repository(mirrors: Mirrors, system: str, node: NodePlan, decided: OfedLock) -> Repository:
@@ -37,21 +37,23 @@ def ofed_repository(mirrors: Mirrors, system: str, node: NodePlan, decided: Ofed
     base = _base(stack.mirror, mirror)
     distro = node.settings.ofed.distro or getattr(catalog.SYSTEMS[system], f"{stack.mirror}_distro")
     url = f"{base}/{stack.path.format(version=decided.version, distro=distro)}"
-    return Repository(stack.mirror, url, key_url=stack.key_url or f"{base}/{stack.key_path}", key_file=_key(mirror))
+    return _signed(stack.mirror, url, mirror, stack.key_url or f"{base}/{stack.key_path}")
 
 
 def os_repository(mirror: AptMirror, system: str) -> Repository:
     row = catalog.SYSTEMS[system]
     suites = tuple(f"{row.codename}{pocket} {row.components}" for pocket in ("", "-updates"))
-    return Repository("os", mirror.url, suites, key_file=mirror.key, keyring=row.keyring)
+    return Repository("os", mirror.url, suites, key_file=mirror.key, keyring=mirror.keyring or row.keyring)
 
 
 def _base(name: str, mirror: AptMirror | None) -> str:
     return mirror.url if mirror else catalog.UPSTREAMS[name]
 
 
-def _key(mirror: AptMirror | None) -> str | None:
-    return mirror.key if mirror else None
+def _signed(name: str, url: str, mirror: AptMirror | None, key_url: str) -> Repository:
+    if mirror and mirror.keyring:
+        return Repository(name, url, keyring=mirror.keyring)
+    return Repository(name, url, key_url=key_url, key_file=mirror.key if mirror else None)
 
 
 def driver_package_names(node: NodePlan, decided: DriverLock, system: str) -> list[str]:

@@ -1,18 +1,20 @@
-"""Check results."""
+"""Check results, counted, as JSON and for a terminal."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from rich.console import Console
 from rich.text import Text
 
 from rackwright.checks import Result, Verdict
+from rackwright.checks.acceptance import Figure
 from rackwright.errors import Exit
-from rackwright.report.text import printable
+from rackwright.report.text import name_hosts, printable
 
 _STYLES = {Verdict.FAIL: "bold red", Verdict.UNVERIFIED: "bold magenta", Verdict.WARN: "bold yellow"}
+_MOST_LINES = 8
 
 
 def exit_status(results: Iterable[Result]) -> Exit:
@@ -24,28 +26,90 @@ def exit_status(results: Iterable[Result]) -> Exit:
 
 def findings(results: Iterable[Result]) -> list[Result]:
     """What needs attention, the worst first."""
-    return sorted((r for r in results if r.verdict in _STYLES), key=lambda r: list(_STYLES).index(r.verdict))
+    found = (r for r in results if r.verdict in _STYLES)
+    return sorted(found, key=lambda r: (r.waived, list(_STYLES).index(r.verdict)))
 
 
 def tally(results: Iterable[Result]) -> str:
-    counts = Counter(result.verdict for result in results)
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    counts = Counter("waived" if result.waived else result.verdict for result in results)
+    return ", ".join(f"{counts[name]} {name}" for name in (*Verdict, "waived") if counts[name])
 
 
-def as_json(results: Iterable[Result]) -> str:
-    return json.dumps({"results": [asdict(result) for result in results]}, indent=2)
+def as_json(results: Iterable[Result], **more: object) -> str:
+    return json.dumps({**more, "results": [asdict(result) for result in results]}, indent=2)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """One thing to do, and all the places where it shows."""
+
+    verdict: Verdict
+    waived: bool
+    checks: tuple[str, ...]
+    remedy: str
+    hosts: dict[str, list[str]]
+    """By evidence."""
+
+    @property
+    def word(self) -> str:
+        return "waived" if self.waived else self.verdict
+
+    @property
+    def title(self) -> str:
+        return ", ".join(self.checks[:3]) + (f" and {len(self.checks) - 3} more checks" if self.checks[3:] else "")
+
+
+def fold(results: Iterable[Result]) -> list[Fold]:
+    """Hosts with the same evidence are named together. So are the checks that one cause left unverified."""
+    checks: dict[tuple[str, Verdict, bool, str, str, str], list[str]] = defaultdict(list)
+    for r in results:
+        apart = "" if r.verdict == Verdict.UNVERIFIED else r.check
+        checks[r.host, r.verdict, r.waived, r.remedy, r.evidence, apart].append(r.check)
+    folds: dict[object, Fold] = {}
+    for (host, verdict, waived, remedy, evidence, _), names in checks.items():
+        key = verdict, waived, tuple(names), remedy
+        folds.setdefault(key, Fold(*key, {})).hosts.setdefault(evidence, []).append(host)
+    return list(folds.values())
 
 
 def print_results(console: Console, results: Sequence[Result], everything: bool = False) -> None:
-    """The same finding on several hosts is shown once."""
-    folded: dict[tuple[Verdict, str, str, str], list[str]] = {}
-    shown = [*findings(results), *(r for r in results if everything and r.verdict not in _STYLES)]
-    for result in shown:
-        folded.setdefault((result.verdict, result.check, result.evidence, result.remedy), []).append(result.host)
-    for (verdict, check, evidence, remedy), hosts in folded.items():
-        names = ", ".join(hosts[:8]) + (f" and {len(hosts) - 8} more" if len(hosts) > 8 else "")
-        console.print(Text.assemble((verdict, _STYLES.get(verdict, "green")), " ", (check, "bold"), f" on {names}"))
-        console.print(Text(f"    {printable(evidence)}"))
-        if remedy:
-            console.print(Text(f"    {remedy}", style="cyan"))
-    console.print(Text(f"{tally(results)} on {len({result.host for result in results})} hosts"))
+    found = findings(results)
+    sections = {
+        "To fix": [r for r in found if r.verdict == Verdict.FAIL],
+        "Could not be checked": [r for r in found if r.verdict == Verdict.UNVERIFIED],
+        "Worth a look": [r for r in found if r.verdict == Verdict.WARN and not r.waived],
+        "Waived": [r for r in found if r.waived],
+        "The rest": [r for r in results if everything and r.verdict not in _STYLES],
+    }
+    for heading, own in sections.items():
+        if own:
+            console.print(Text(heading, style="bold underline"))
+            for folded in fold(own):
+                _print_fold(console, folded, None if everything else _MOST_LINES)
+            console.print()
+    hosts = len({result.host for result in results})
+    console.print(Text(f"{tally(results)} on {hosts} host{'s' * (hosts != 1)}"))
+
+
+def _print_fold(console: Console, folded: Fold, most: int | None) -> None:
+    console.print(Text.assemble("  ", (folded.word, _STYLES.get(folded.verdict, "green")), " ", (folded.title, "bold")))
+    lines = list(folded.hosts.items())
+    for evidence, hosts in lines[:most]:
+        said = printable(evidence).replace("\n", "\n        ")
+        console.print(Text.assemble("    ", (f"{printable(name_hosts(hosts))}: ", "bold"), said))
+    if rest := [host for _, hosts in lines[len(lines[:most]) :] for host in hosts]:
+        console.print(Text(f"    and likewise on {printable(name_hosts(rest))}. --all shows them"))
+    if folded.remedy and not folded.waived:
+        console.print(Text(f"    -> {printable(folded.remedy)}", style="cyan"))
+
+
+def print_figures(console: Console, figures: Sequence[Figure], label: str | None) -> None:
+    for check in dict.fromkeys(figure.check for figure in figures):
+        own = [figure for figure in figures if figure.check == check]
+        floors = _span([figure.floor for figure in own if figure.floor])
+        said = f"{_span([figure.value for figure in own])} {own[0].unit}" + (f" ({printable(label)})" if label else "")
+        console.print(Text(f"  {check:16}{said}, {f'floor {floors}' if floors else 'no floor'}"))
+
+
+def _span(values: list[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{value:.1f}" for value in sorted(values)[:1] + sorted(values)[-1:]))

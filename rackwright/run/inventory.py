@@ -10,6 +10,7 @@ from typing import Any
 import click
 from pyinfra.context import ctx_config
 
+from rackwright.checks.site import refuse_unknown_checks
 from rackwright.errors import BadInput, Exit
 from rackwright.plan.cluster import Cluster, load_cluster
 from rackwright.run.connection import host_data, refuse_placeholders
@@ -35,6 +36,7 @@ def _groups(spec: Path) -> Groups:
     options = Options.of(dict(item.partition("=")[::2] for item in flags.get("data") or ()))
 
     cluster = load_cluster(spec, options.upgrade)
+    refuse_unknown_checks(cluster)
     data = host_data(cluster)
     found = {**_named_groups(cluster), "all": list(data.items())}
     if deploying:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from shlex import quote
 
 from rackwright.checks import CHECKS, Check, Verdict
+from rackwright.checks.check import HEALTH
 from rackwright.errors import NodeError
 from rackwright.facts.probe import Unobserved
 from rackwright.facts.software import UNITS
@@ -59,7 +60,7 @@ def maintain(session: Session, node: Node, roles: Sequence[str]) -> None:
         # The wait may have been long.
         changes, permission = allowed(session, node, node.changes(roles))
         if changes and permission:
-            watched = [check for check in CHECKS if check.role not in ("base", "runtime") and not check.probe]
+            watched = [check for check in CHECKS if check.role not in ("base", "runtime", HEALTH) and not check.probe]
             healthy = [check for check in watched if check.run(node.context).verdict == Verdict.PASS]
             _carry_out(session, node, roles, changes, permission)
             _confirm_health(node, roles, healthy)
@@ -78,7 +79,7 @@ def _carry_out(
     session: Session, node: Node, roles: Sequence[str], changes: Sequence[Change], permission: Permission
 ) -> None:
     if any(change.resource.disturbs > Disturbs.SERVICE for change in changes):
-        _drain(node, permission.replicas)
+        drain(node, permission.replicas)
     try:
         node.converge(roles, permission.ceiling)
         # Installing takes minutes, so a job may have started since permission was asked.
@@ -90,20 +91,21 @@ def _carry_out(
             node.changes(roles)
             node.converge(roles, permission.ceiling)
     except (NodeError, Unobserved):
-        _put_back(node, wait=False)
+        put_back(node, wait=False)
         raise
-    _put_back(node, wait=True)
+    put_back(node, wait=True)
 
 
-def _drain(node: Node, replicas: Sequence[str]) -> None:
+def drain(node: Node, replicas: Sequence[str]) -> None:
     for unit in replicas:
         node.say(f"stopping {unit}, once its requests have finished")
         node.drained.add(unit)
         node.shell.must(f"systemctl stop {quote(unit)}.service", 300, f"stopping {unit}")
 
 
-def _put_back(node: Node, wait: bool) -> None:
-    units = [unit for unit in sorted(node.drained) if node.context.facts[UNITS][unit].enabled]
+def put_back(node: Node, wait: bool, every: bool = False) -> None:
+    """Unless `every` is set, a replica that this run has retired stays down."""
+    units = [unit for unit in sorted(node.drained) if every or node.context.facts[UNITS][unit].enabled]
     node.drained.clear()
     for unit in units:
         node.say(f"starting {unit}")

@@ -14,10 +14,10 @@ from rackwright.errors import NodeError
 from rackwright.facts.gpu import GPU_USERS
 from rackwright.facts.nic import LINK_TYPES
 from rackwright.facts.node import NODE_PROBES
-from rackwright.facts.probe import Facts, Probe
+from rackwright.facts.probe import Facts, Probe, Reading
 from rackwright.facts.system import DKMS, MODULES
 from rackwright.report.text import describe, printable
-from rackwright.roles import ROLES
+from rackwright.roles import ROLES, acceptance
 from rackwright.roles.context import Context
 from rackwright.run.shell import Shell
 from rackwright.state.packages import Package
@@ -26,6 +26,7 @@ from rackwright.state.stored import Stored, stored_probe
 from rackwright.state.units import Service
 
 _Key = tuple[str, str]
+_EVERY_ROLE = ROLES | {acceptance.NAME: acceptance.declare}
 # These take seconds, and only a package, a build or a firmware setting changes their answers.
 _SLOW_AND_LASTING = (DKMS, LINK_TYPES)
 
@@ -47,6 +48,7 @@ class Node:
         self._blank = blank
         self._contexts = contexts
         self._stored: Stored | None = None
+        self._asked_apart: dict[str, Reading] = {}
         self._made: set[_Key] = set()
         self._outstanding: dict[_Key, Change] = {}
 
@@ -75,14 +77,21 @@ class Node:
             self.refresh()
         return self._contexts[self.plan.name]
 
-    def refresh(self, unchanged: Collection[Probe[Any]] = ()) -> None:
-        """Read it again, but for the probes whose answers can't have changed."""
+    def refresh(self, unchanged: Collection[Probe[Any]] = (), also: Collection[Probe[Any]] = ()) -> None:
+        """Read it again, but for the probes whose answers can't have changed.
+
+        The answers to `also` are kept until they are asked for again.
+        """
         earlier = self.context.facts.readings if unchanged else {}
         kept = {probe.name: earlier[probe.name] for probe in unchanged if probe.name in earlier}
         probes = [probe for probe in NODE_PROBES[self.plan.fabric.kind] if probe.name not in kept]
-        facts = Facts(kept | self.shell.read(probes))
-        self._contexts[self.plan.name] = replace(self._blank, facts=facts)
-        self._stored = None
+        readings = self.shell.read([*probes, *also])
+        for probe in also:
+            self._asked_apart.pop(probe.name, None)
+        self._asked_apart |= {probe.name: readings[probe.name] for probe in also if probe.name in readings}
+        self._contexts[self.plan.name] = replace(self._blank, facts=Facts(self._asked_apart | kept | readings))
+        if not also:
+            self._stored = None
 
     def begin(self) -> None:
         """Read it afresh, and forget what a preview saw."""
@@ -112,10 +121,13 @@ class Node:
 
     def _compare(self, roles: Sequence[str]) -> tuple[list[Change], set[_Key]]:
         context = self.context
-        declared = {role: list(ROLES[role](context)) for role in roles}
+        declared = {role: list(_EVERY_ROLE[role](context)) for role in roles}
         if not self._stored or not self._stored.covers(p for own in declared.values() for r in own for p in r.paths):
             # Every role's files at once, so that the next role needs no command of its own.
-            probe = stored_probe(p for role in ROLES.values() for resource in role(context) for p in resource.paths)
+            others = [
+                role(context) for name, role in ROLES.items() if name not in declared and acceptance.NAME not in roles
+            ]
+            probe = stored_probe(p for own in (*declared.values(), *others) for resource in own for p in resource.paths)
             self._stored = Facts(self.shell.read([probe]))[probe]
         found = [change for role in roles for change in diff(role, declared[role], context.facts, self._stored)]
         return found, {(role, resource.label) for role in roles for resource in declared[role]}

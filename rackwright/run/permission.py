@@ -10,9 +10,6 @@ from rackwright.run.node import Node
 from rackwright.run.options import Options, how_to_allow
 from rackwright.state.resource import Disturbs
 
-# These hold the GPUs open without working on them. The kernel cuts names at 15 characters.
-_HOUSEKEEPING = {"nvidia-persiste", "nv-fabricmanage", "nv-hostengine", "dcgm-exporter", "nvidia-smi"}
-
 
 @dataclass(frozen=True)
 class Permission:
@@ -33,20 +30,25 @@ def other_work(facts: Facts) -> list[str]:
     except Unobserved as reason:
         return [f"perhaps, because it can't be told ({reason})"]
     own = {pid for pid, user in holders.items() if f"/{UNIT_PREFIX}" in user.cgroup}
-    working = {pid: user.command for pid, user in holders.items() if user.command not in _HOUSEKEEPING} | computing
+    working = {pid: user.command for pid, user in holders.items() if not user.housekeeping} | computing
     return [f"{command} (pid {pid})" for pid, command in working.items() if pid not in own]
 
 
-def ask_permission(node: Node, options: Options) -> Permission:
-    """Reads the node again, because a job may have started since the run began."""
+def read_work(node: Node) -> tuple[list[str], tuple[str, ...]]:
+    """Other work, and Rackwright's own replicas. It reads afresh, because a job may have started since."""
     facts = Facts(node.shell.read([GPU_USERS, COMPUTE_APPS, UNITS]))
     units = facts[UNITS]
     replicas = tuple(
         n for n, unit in units.items() if n.startswith(UNIT_PREFIX) and unit.state not in ("inactive", "failed")
     )
+    return other_work(facts), replicas
+
+
+def ask_permission(node: Node, options: Options) -> Permission:
+    work, replicas = read_work(node)
     may_reboot = options.allow_reboot or node.context.cluster.spec.maintenance.reboot == "when-idle"
 
-    if (work := other_work(facts)) and not options.allow_disruption:
+    if work and not options.allow_disruption:
         why = (
             f"other work is on the GPUs: {', '.join(work[:3])}. Wait for it, or pass {how_to_allow('allow_disruption')}"
         )

@@ -43,7 +43,7 @@ def check_sources(node: Node) -> None:
     if replica:
         markers = {resource.marker for resource in missing if isinstance(resource, Artifact)}
         if markers & {replica.venv_marker, replica.model_marker} or not replica.decided.shape:
-            _check_model_and_runtime(node, replica)
+            _check_model_and_runtime(node, replica, markers)
             markers = {c.resource.marker for c in node.differences(["runtime"]) if isinstance(c.resource, Artifact)}
         if replica.venv_marker in markers:
             needs[RUNTIMES_DIR] = _RUNTIME_BYTES
@@ -53,17 +53,21 @@ def check_sources(node: Node) -> None:
         _check_disk_space(node, needs, replica.model_folder if replica else None)
 
 
-def _check_model_and_runtime(node: Node, replica: Replica) -> None:
+def _check_model_and_runtime(node: Node, replica: Replica, missing: set[str]) -> None:
+    """What the node has already is not asked of a hub or an index."""
     entry, decided, mirrors = replica.entry, replica.decided, node.context.cluster.spec.mirrors
+    to_install = replica.venv_marker in missing
     question = {
-        "model": entry.model,
+        "model": entry.model if replica.model_marker in missing else replica.model_folder,
         "revision": decided.revision or entry.revision or "main",
         "token": entry.hub_token and node.context.reveal(entry.hub_token),
         "excluded": EXCLUDED_FILES,
         "hub": mirrors.huggingface or catalog.UPSTREAMS["huggingface"],
-        "index": mirrors.pypi or catalog.UPSTREAMS["pypi"],
+        "index": to_install and (mirrors.pypi or catalog.UPSTREAMS["pypi"]),
         "runtime": entry.runtime,
-        "kernel_index": entry.runtime == "vllm" and (mirrors.flashinfer or catalog.UPSTREAMS["flashinfer"]),
+        "kernel_index": to_install
+        and entry.runtime == "vllm"
+        and (mirrors.flashinfer or catalog.UPSTREAMS["flashinfer"]),
     }
     output = node.shell.run(f"printf %s {quote(text('preflight/sources.py', question=question))} | python3 -", 600)
     if not output.ok:
@@ -78,7 +82,7 @@ def _check_model_and_runtime(node: Node, replica: Replica) -> None:
     except (ValueError, LookupError, AttributeError, TypeError):
         raise NodeError(f"{entry.model}'s config.json is not that of a language model. Check `model`.") from None
     decided.shape = decided.shape or shape
-    if decided.runtime_version not in answer["runtime_versions"]:
+    if to_install and decided.runtime_version not in answer["runtime_versions"]:
         raise NodeError(
             f"{question['index']} has no {entry.runtime} {decided.runtime_version}. Set `version` to one it has."
         )

@@ -21,7 +21,7 @@ from rackwright.state.files import File
 
 def typical_facts(node: NodePlan) -> Facts:
     devices, ports, rdma = [], count(), count()
-    for device in typical_tree(node.server, node.nic, node.rail_count):
+    for device in typical_tree(node.server, node.nic, node.rail_count, gpu=node.gpu):
         if device.device_class == "0200":
             name = f"mlx5_{next(rdma)}" if device.is_connectx else None
             device = replace(device, interfaces=(f"eth{next(ports)}",), rdma_device=name)

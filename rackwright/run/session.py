@@ -1,22 +1,27 @@
 """What the nodes of one pyinfra run share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from pyinfra.api import Host, State
+from pyinfra.api import Config, Host, Inventory, State
+from pyinfra.context import ctx_state
 
 from rackwright.errors import BadInput, Exit, NodeError
+from rackwright.facts.health import health_probes
 from rackwright.facts.probe import Facts
 from rackwright.plan.cluster import Cluster, load_cluster
 from rackwright.roles.context import Context
 from rackwright.run.budget import Budget
+from rackwright.run.connection import host_data, refuse_placeholders
 from rackwright.run.node import Node
 from rackwright.run.options import Options, secrets_of
 from rackwright.run.shell import Shell
 from rackwright.spec.model import Secret
 
+_Answer = TypeVar("_Answer")
 _SESSIONS: "WeakKeyDictionary[State, Session]" = WeakKeyDictionary()
 
 
@@ -33,7 +38,7 @@ class Session:
         self._secrets = secrets
         self._contexts: dict[str, Context] = {}
         self._nodes: dict[str, Node] = {}
-        self._asked_peers: set[str] = set()
+        self._asked_peers: set[tuple[str, bool]] = set()
 
     @staticmethod
     def find(state: State) -> "Session | None":
@@ -51,6 +56,19 @@ class Session:
             _SESSIONS[host.state] = Session(host.state, cluster, options, secrets_of(cluster))
         return _SESSIONS[host.state]
 
+    @staticmethod
+    def alone(cluster: Cluster, hosts: Sequence[str], options: Options) -> "Session":
+        """Outside pyinfra's own command line. It reads no secret but the sudo password."""
+        data = host_data(cluster)
+        refuse_placeholders(cluster, data)
+        inventory = Inventory((list(data.items()), {}))
+        state = State(inventory, Config(), initial_limit=[inventory.get_host(name) for name in hosts])
+        ctx_state.set(state)
+        return Session(state, cluster, options, secrets_of(cluster, serving=False))
+
+    def each(self, function: Callable[[str], _Answer], hosts: Sequence[str]) -> list[_Answer]:
+        return list(self._state.pool.map(function, hosts))
+
     def node(self, name: str) -> Node:
         if name not in self._nodes:
             plan, host = self.cluster.nodes.get(name), self._state.inventory.get_host(name, None)
@@ -63,14 +81,14 @@ class Session:
             self._nodes[name] = Node(shell, blank, self._contexts)
         return self._nodes[name]
 
-    def read_peers(self, names: Iterable[str]) -> None:
+    def read_peers(self, names: Iterable[str], health: bool = False) -> None:
         """Nodes outside --limit are read once and never changed. One that can't be reached is done without."""
         for name in names:
             with suppress(NodeError):
                 peer = self.node(name)
-                if not self._state.is_host_in_limit(peer.shell.host) and name not in self._asked_peers:
-                    self._asked_peers.add(name)
-                    peer.refresh()
+                if not self._state.is_host_in_limit(peer.shell.host) and (name, health) not in self._asked_peers:
+                    self._asked_peers.add((name, health))
+                    peer.refresh(also=health_probes(self.cluster, peer.plan) if health else ())
 
     def exit_status(self) -> Exit:
         statuses = {self.outcomes.get(host.name) or Exit.FINDINGS for host in self._state.failed_hosts}

@@ -1,5 +1,7 @@
 """Scripts on a node, as root. Scripts and the sudo password travel on stdin, never in a command line."""
 
+import re
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from shlex import quote
@@ -10,7 +12,7 @@ from pyinfra.api import Host
 from pyinfra.api.exceptions import ConnectError
 
 from rackwright.errors import NodeError
-from rackwright.facts.probe import Probe, Reading, bulk_script, deadline, parse_bulk
+from rackwright.facts.probe import CLOCK_BOUNDS, Probe, Reading, bulk_script, deadline, parse_bulk
 
 _START = "rackwright-script"
 # sudo leaves the password unread when it needs none, so everything before the marker is dropped.
@@ -23,6 +25,7 @@ _WITH_PASSWORD = (
 )
 # Status 0 keeps pyinfra from prompting for a password, which it would then put in a command line.
 _WITHOUT_PASSWORD = f"sudo -n -H {_ROOT_SHELL} || true"
+_STAMP = "date '+rackwright-clock %s.%N'"
 _PRELUDE = 'umask 022; cd /; export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin"'
 
 
@@ -80,7 +83,13 @@ class Shell:
     def read(self, probes: Iterable[Probe[Any]]) -> dict[str, Reading]:
         listed = list(probes)
         # Generous, because the node's own deadline ends first unless the node itself has stalled.
-        return parse_bulk(self.must(f"set +e\n{bulk_script(listed)}", 2 * deadline(listed) + 30, "reading the node"))
+        script, sent = f"set +e\n{_STAMP}\n{bulk_script(listed)}{_STAMP}", time.time()
+        output = self.must(script, 2 * deadline(listed) + 30, "reading the node")
+        received, readings = time.time(), parse_bulk(output)
+        if len(stamps := re.findall(r"^rackwright-clock (\d+\.\d+)$", output, flags=re.M)) == 2:
+            # The first stamp was made after the script was sent, and the last before its answer came.
+            readings[CLOCK_BOUNDS.name] = Reading(0, f"{float(stamps[1]) - received} {float(stamps[0]) - sent}")
+        return readings
 
     def connect(self) -> bool:
         client = getattr(self.host.connector, "client", None)

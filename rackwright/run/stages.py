@@ -70,7 +70,9 @@ def _run(roles: list[str]) -> None:
         *((name, steps.role, [name]) for name in early),
         *([("first boot", steps.first_boot, early)] if early else []),
         *((name, steps.role, [name]) for name in late),
-        *([("maintenance", steps.in_service, roles), ("checks", steps.checks, roles)] if roles else []),
+        *([("maintenance", steps.in_service, roles)] if roles else []),
+        *([("health", steps.health, roles)] if set(roles) == set(ROLES) else []),
+        *([("checks", steps.checks, roles)] if roles else []),
     ]
     for name, step, own in ctx_host.get().loop(rows):
         _row(step=step, roles=own, name=name)
@@ -99,4 +101,5 @@ runtime = _stage("runtime", "runtime")
 
 @deploy("checks")
 def checks() -> None:
+    _row(step=steps.health, roles=list(ROLES), name="health")
     _row(step=steps.only_checks, roles=list(ROLES), name="checks")

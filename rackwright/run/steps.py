@@ -7,8 +7,11 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from rackwright.checks import CHECKS, Result
+from rackwright.checks import Result
+from rackwright.checks.check import HEALTH
+from rackwright.checks.site import checks_of
 from rackwright.errors import Exit, NodeError
+from rackwright.facts.health import health_probes
 from rackwright.report.results import exit_status, findings, tally
 from rackwright.report.text import describe
 from rackwright.roles import ROLES
@@ -41,9 +44,11 @@ def preflight(session: Session, node: Node, roles: Roles, real: bool) -> Work:
         session.admitted.add((name, real))
     if real:
         node.changes(roles)
+        # Not as work, which the table would show as a change to the node.
+        session.cluster.save_lock()
     else:
         _preview(session, node, roles)
-    return session.cluster.save_lock if session.cluster.lock_changed else None
+    return None
 
 
 def _preview(session: Session, node: Node, roles: Roles) -> None:
@@ -89,15 +94,23 @@ def _disturb(session: Session, node: Node, roles: Roles, real: bool) -> Work:
     return work
 
 
+def health(session: Session, node: Node, roles: Roles, real: bool) -> Work:
+    """A row of its own, so that every node has been read before any is compared with the others."""
+    if real:
+        node.refresh(also=health_probes(session.cluster, node.plan))
+        session.read_peers(peers_of(session.cluster, node.plan.name), health=True)
+    return None
+
+
 def checks(session: Session, node: Node, roles: Roles, real: bool) -> Work:
     if not real:
         return None
     pending = node.changes(roles)
     reboot.forget_settled_causes(node, node.differences(ROLES))
     late_decisions.record_python_packages(session, node)
-    results = settled_results(
-        node, [check for check in CHECKS if check.role in ("preflight", *roles)], patient=node.changed and not pending
-    )
+    wanted = {"preflight", *roles, *([HEALTH] if set(roles) == set(ROLES) else [])}
+    own = [check for check in checks_of(session.cluster) if check.role in wanted]
+    results = settled_results(node, own, patient=node.changed and not pending)
     for change in pending:
         node.say(f"pending  {describe(change)}: {maintenance.why_pending(node, change)}", logging.WARNING)
     _conclude(session, node, results, len(pending))
@@ -106,8 +119,7 @@ def checks(session: Session, node: Node, roles: Roles, real: bool) -> Work:
 
 def only_checks(session: Session, node: Node, roles: Roles, real: bool) -> Work:
     if real:
-        session.read_peers(peers_of(session.cluster, node.plan.name))
-        _conclude(session, node, run_checks(node), pending=0)
+        _conclude(session, node, run_checks(node, checks_of(session.cluster)), pending=0)
     return None
 
 

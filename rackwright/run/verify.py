@@ -6,16 +6,17 @@ from contextlib import suppress
 from dataclasses import replace
 
 import gevent
-from pyinfra.api import Config, Inventory, State
 
 from rackwright.checks import CHECKS, Check, Result, Verdict
+from rackwright.checks.site import checks_of, waive
 from rackwright.errors import NodeError
+from rackwright.facts.health import SETTLING, health_probes, surveyors
 from rackwright.facts.probe import Facts, Unobserved
 from rackwright.plan.cluster import Cluster
+from rackwright.report.report import Report
 from rackwright.report.results import findings
-from rackwright.run.connection import host_data, refuse_placeholders
 from rackwright.run.node import Node
-from rackwright.run.options import Options, secrets_of
+from rackwright.run.options import Options
 from rackwright.run.session import Session
 
 _SETTLE_SECONDS = 60
@@ -32,7 +33,7 @@ def run_checks(node: Node, checks: Sequence[Check] = CHECKS) -> list[Result]:
         context = replace(context, peers=dict(context.peers))
         context = replace(context, facts=Facts({**context.facts.readings, **node.shell.read(probes)}))
     results = [check.run(context) for check in checks]
-    return [replace(result, evidence=node.shell.redact(result.evidence)) for result in results]
+    return waive(context.cluster, [replace(result, evidence=node.shell.redact(result.evidence)) for result in results])
 
 
 def settled_results(node: Node, checks: Sequence[Check], patient: bool) -> list[Result]:
@@ -41,29 +42,31 @@ def settled_results(node: Node, checks: Sequence[Check], patient: bool) -> list[
     deadline, told = time.monotonic() + _SETTLE_SECONDS, set[str]()
     while True:
         results = run_checks(node, checks)
-        unsettled = {result.check for result in findings(results) if result.verdict != Verdict.UNVERIFIED}
-        if not (patient and unsettled and unsettled <= slow and time.monotonic() < deadline):
+        open_findings = [result for result in findings(results) if not result.waived]
+        unsettled = {result.check for result in open_findings} & slow
+        hopeless = any(result.verdict == Verdict.FAIL and result.check not in slow for result in open_findings)
+        if not (patient and unsettled and time.monotonic() < deadline) or hopeless:
             return results
         if unsettled != told:
             node.say(f"waiting for {', '.join(sorted(unsettled))}")
         told = unsettled
         gevent.sleep(2)
-        node.refresh()
+        node.refresh(also=[probe for probe in SETTLING if probe.name in node.context.facts.readings])
 
 
 def verify(cluster: Cluster, hosts: Sequence[str], on_step: Callable[[], None] = lambda: None) -> list[Result]:
+    return list(examine(cluster, hosts, on_step).results)
+
+
+def examine(cluster: Cluster, hosts: Sequence[str], on_step: Callable[[], None] = lambda: None) -> Report:
     """Two steps for each host: read it, then check it."""
-    data = host_data(cluster)
-    refuse_placeholders(cluster, data)
-    inventory = Inventory((list(data.items()), {}))
-    state = State(inventory, Config(), initial_limit=[inventory.get_host(name) for name in hosts])
-    session = Session(state, cluster, Options(), secrets_of(cluster, serving=False))
+    checks, session = checks_of(cluster), Session.alone(cluster, hosts, Options())
     unreachable: dict[str, str] = {}
 
     def read(name: str) -> None:
         try:
-            session.node(name).refresh()
-            session.read_peers(peers_of(cluster, name))
+            session.node(name).refresh(also=health_probes(cluster, cluster.nodes[name]))
+            session.read_peers(peers_of(cluster, name), health=True)
         except NodeError as error:
             unreachable[name] = str(error)
         on_step()
@@ -71,22 +74,23 @@ def verify(cluster: Cluster, hosts: Sequence[str], on_step: Callable[[], None] =
     def check(name: str) -> list[Result]:
         try:
             if name not in unreachable:
-                return run_checks(session.node(name))
+                return run_checks(session.node(name), checks)
         except NodeError as error:
             unreachable[name] = str(error)
         finally:
             session.node(name).shell.disconnect()
             on_step()
         remedy = "Make the node reachable, then verify again."
-        applying = [c for c in CHECKS if c.applies(cluster, cluster.nodes[name])]
-        return [Result(name, c.name, Verdict.UNVERIFIED, unreachable[name], remedy) for c in applying]
+        applying = [c for c in checks if c.applies(cluster, cluster.nodes[name])]
+        return waive(cluster, [Result(name, c.name, Verdict.UNVERIFIED, unreachable[name], remedy) for c in applying])
 
-    state.pool.map(read, hosts)
-    return [result for results in state.pool.map(check, hosts) for result in results]
+    session.each(read, hosts)
+    results = [result for results in session.each(check, hosts) for result in results]
+    nodes = {name: session.node(name).context for name in hosts if name not in unreachable}
+    return Report("verify", cluster.spec.name, results, cluster.spec.label, nodes)
 
 
 def peers_of(cluster: Cluster, name: str) -> list[str]:
-    """The nodes that this node's roles and checks look at."""
-    if cluster.spec.fabric.kind == "infiniband":
-        return cluster.subnet_managers
-    return cluster.others(name)[:2] if cluster.spec.fabric.kind == "roce" else []
+    """The nodes that this node's roles and checks look at. Two neighbours are enough to tell the odd one out."""
+    managers = cluster.subnet_managers if cluster.spec.fabric.kind == "infiniband" else []
+    return list(dict.fromkeys([*managers, *surveyors(cluster), *cluster.others(name)[:2]]))

@@ -29,6 +29,7 @@ _STAND_INS: dict[str, Any] = {
 }
 _EXPECTED = {
     "int": "a whole number",
+    "float": "a number",
     "bool": "true or false",
     "string": "one value, not a list or a mapping",
     "list": "a list",
@@ -45,7 +46,7 @@ def load_spec(path: Path, rules: Rules = lambda spec: ()) -> Spec:
     problems = list(document.problems)
     doubtful: list[KeyPath] = []
     try:
-        spec: Spec | None = Spec.model_validate(document.data)
+        spec: Spec | None = _validated(document.data)
     except ValidationError as error:
         details = error.errors()
         problems += [_explain(detail, document) for detail in details]
@@ -56,6 +57,11 @@ def load_spec(path: Path, rules: Rules = lambda spec: ()) -> Spec:
     if problems or spec is None:
         raise BadInput(_report(document, problems))
     return spec
+
+
+def _validated(data: dict[str, Any]) -> Spec:
+    profiles = data.get("profiles")
+    return Spec.model_validate(data, context=list(profiles) if isinstance(profiles, dict) else [])
 
 
 def _report(document: Document, problems: list[Problem]) -> str:
@@ -125,7 +131,7 @@ def _valid_remainder(data: Any, details: list[ErrorDetails], doubtful: list[KeyP
         for detail in details:
             doubtful.append(_drop(data, _path(detail), missing=detail["type"] == "missing"))
         try:
-            return Spec.model_validate(data)
+            return _validated(data)
         except ValidationError as error:
             details = error.errors()
     return None

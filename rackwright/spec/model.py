@@ -4,12 +4,15 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from rackwright import catalog
 from rackwright.errors import BadInput
+from rackwright.spec.checking import Accept, OwnCheck, Waiver
 from rackwright.spec.hosts import expand_hosts
 from rackwright.spec.problems import choices
+from rackwright.spec.profiles import Profile
+from rackwright.spec.section import Section
 from rackwright.spec.values import (
     Address,
     Count,
@@ -40,8 +43,17 @@ def beside(folder: Path, path: str) -> Path:
         raise BadInput(f"{path} starts with the home of a user that doesn't exist. Correct the path.") from None
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+def _known_hardware(value: Any, info: ValidationInfo) -> Any:
+    """The loader passes the names of the spec's own profiles as the context."""
+    names = [*catalog.SERVERS, *(info.context or ())]
+    if str(value).lower() not in names:
+        raise ValueError(
+            f"{value!r} is not known. {choices(str(value), names)} `rackwright discover` describes any other server."
+        )
+    return str(value).lower()
+
+
+Hardware = Annotated[str, BeforeValidator(_known_hardware)]
 
 
 class Secret(Section):
@@ -85,6 +97,7 @@ class Nics(Section):
     count: Count | None = None
     gbps: Count | None = None
     pci: Annotated[list[PciAddress], Field(min_length=1)] | None = None
+    host_number: Count | None = None
 
 
 class Driver(Section):
@@ -125,14 +138,14 @@ class Settings(Section):
 
 
 class HostSettings(Settings):
-    hardware: Annotated[str, one_of(catalog.SERVERS)] | None = None
+    hardware: Hardware | None = None
     nics: Nics = Nics()
 
 
 class Group(HostSettings):
     name: Name | None = None
     hosts: HostPatterns
-    hardware: Annotated[str, one_of(catalog.SERVERS)]
+    hardware: Hardware
 
 
 class Switch(Section):
@@ -160,6 +173,7 @@ class Fabric(Section):
     dscp: Annotated[int, Field(ge=0, le=63)] = 26
     priority: Annotated[int, Field(ge=0, le=7)] = 3
     cross_rail: Annotated[str, one_of(["switched", "routed", "none"])] = "switched"
+    oversubscription: Annotated[float, Field(ge=1, le=64)] = 1
     subnet_manager: Annotated[str, one_of(["auto", "external", "nodes"])] = "auto"
     subnet_manager_hosts: HostPatterns | None = None
 
@@ -181,6 +195,7 @@ class Time(Section):
 class AptMirror(Section):
     url: Url
     key: FilePath | None = None
+    keyring: Annotated[str, matching(r"(/[\w.+-]+)+", "a file on the nodes, by its full path")] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -237,6 +252,11 @@ class Spec(Settings):
     time: Time = Time()
     mirrors: Mirrors = Mirrors()
     serving: list[Serving] = []
+    profiles: dict[Annotated[str, matching(r"[a-z0-9][a-z0-9_.-]{0,62}", "a name in lower case")], Profile] = {}
+    waivers: list[Waiver] = []
+    checks: list[OwnCheck] = []
+    accept: Accept = Accept()
+    label: Line | None = None
 
     @field_validator("version")
     @classmethod

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 import testinfra
 
-from rackwright.checks import CHECKS
+from rackwright.checks.site import checks_of
 from rackwright.errors import BadInput
 from rackwright.plan.cluster import Cluster, chosen_spec, load_cluster
 from rackwright.plan.nodes import NodePlan
@@ -33,7 +33,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     cluster, _ = _load()
     nodes = [n for n in cluster.nodes.values() if "replica" not in metafunc.fixturenames or cluster.replica(n)]
     if "check" in metafunc.fixturenames:
-        pairs = [(node, check.name) for node in nodes for check in CHECKS if check.applies(cluster, node)]
+        pairs = [(node, check.name) for node in nodes for check in checks_of(cluster) if check.applies(cluster, node)]
         metafunc.parametrize(("node", "check"), pairs, ids=[f"{node.name}-{check}" for node, check in pairs])
     elif "node" in metafunc.fixturenames:
         metafunc.parametrize("node", nodes, ids=[node.name for node in nodes])

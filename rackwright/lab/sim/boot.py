@@ -5,14 +5,17 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from . import kernel, sysfs
+from . import kernel, subnet, sysfs, watch
 from .installer import install_system
 from .machine import RUN, Device, Machine, Refusal, changing, note_event, write
 from .mellanox import DEFAULT_QOS, has_link_type_setting
 
 _MOUNTS = {
-    **{f"/sys/{name}": sysfs.SYS / name for name in ("devices", "bus", "class", "module")},
-    **{f"/proc/{name}": sysfs.PROC / name for name in ("irq", "interrupts", "cpuinfo", "cmdline")},
+    **{f"/sys/{name}": sysfs.SYS / name for name in ("devices", "bus", "class", "module", "firmware")},
+    **{
+        f"/proc/{name}": sysfs.PROC / name
+        for name in ("irq", "interrupts", "cpuinfo", "cmdline", "meminfo", "mdstat", "driver")
+    },
     "/proc/sys/kernel/numa_balancing": sysfs.PROC / "numa_balancing",
 }
 
@@ -35,6 +38,9 @@ def boot(arguments: list[str]) -> None:
         sysfs.scatter_interrupts(machine)
         sysfs.build_interfaces(machine)
         _bring_up_network(machine)
+        watch.show_condition(machine)
+        if machine.profile["fabric"]["managed"]:
+            subnet.start_on_switches()
         _mount()
     note_event("boot")
 
@@ -95,7 +101,7 @@ def _mount() -> None:
     staged = RUN / "new-sys"
     staged.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", staged], check=True)
-    for name in ("devices", "bus", "class", "module", "fs/cgroup"):
+    for name in ("devices", "bus", "class", "module", "firmware", "fs/cgroup"):
         (staged / name).mkdir(parents=True)
     subprocess.run(["mount", "--rbind", "/sys/fs/cgroup", staged / "fs/cgroup"], check=True)
     subprocess.run(["mount", "--rbind", staged, "/sys"], check=True)

@@ -99,6 +99,9 @@ def load(machine: Machine, name: str) -> None:
         for device in [*range(len(machine.gpus)), "ctl"]:
             Path(f"/dev/nvidia{device}").touch()
             Path(f"/dev/nvidia{device}").chmod(0o666)
+        sysfs.fill(
+            sysfs.PROC, {"driver/nvidia/params": 'EnableStreamMemOPs: 0\nEnableGpuFirmware: 18\nRegistryDwords: ""'}
+        )
     elif name == "mlx5_core":
         sysfs.bind(machine.hcas, name)
     elif name == "mlx5_ib":

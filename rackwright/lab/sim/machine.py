@@ -5,11 +5,13 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 PROFILE = Path("/etc/hardware/profile.json")
 RUN = Path("/run/hardware")
+LOAD = RUN / "load"
 _LIVE = RUN / "live.json"
 _KEPT = Path("/var/lib/hardware/kept.json")
 
@@ -35,7 +37,27 @@ class Machine:
     def has_fault(self, name: str) -> bool:
         return name in self.kept.get("faults", [])
 
+    def condition(self, device: Device) -> dict[str, Any]:
+        """How it differs from a sound part."""
+        found: dict[str, Any] = self.kept.get("conditions", {}).get(device["address"], {})
+        return found
+
     @property
+    def board(self) -> dict[str, Any]:
+        """The condition of all that is not on the PCI bus."""
+        return self.condition({"address": "board"})
+
+    def serial(self, device: Device) -> str:
+        place = f"{self.profile['index']:04}{int(device['address'][5:7], 16):03}"
+        return f"165000{place}" if device["class"] == "0302" else f"MT26X{place}"
+
+    def log(self, device: Device, *lines: str) -> None:
+        """As the kernel, of this device."""
+        names = {"address": device["address"], "slot": device["address"][:-2]}
+        names["serial"] = self.serial(device) if "class" in device else ""
+        self.live.setdefault("kernel_log", []).extend(line.format(**names) for line in lines)
+
+    @cached_property
     def devices(self) -> list[Device]:
         devices: list[Device] = self.profile["pci"]
         lost = [d for d in devices if d["class"] == "0302"][-1:] if self.has_fault("gpu-missing") else []
@@ -73,8 +95,13 @@ class Machine:
     def has_link(self, port: Device) -> bool:
         if port["cable"] != "fabric":
             return True
-        unplugged = self.has_fault("link-down") and port == self.cabled_to_fabric[-1]
-        return not unplugged and bool(self.port_state(port)["layer"] == self.profile["fabric"]["layer"])
+        return not self.unplugged(port) and bool(self.port_state(port)["layer"] == self.profile["fabric"]["layer"])
+
+    def unplugged(self, port: Device) -> bool:
+        return self.has_fault("link-down") and [port] == self.cabled_to_fabric[-1:]
+
+    def rate(self, port: Device) -> int:
+        return int(port["gbps"] * self.condition(port).get("rate_share", 1))
 
     def guid(self, port: Device) -> int:
         return 0xA088C20300000000 | int(self.profile["index"] + 1) << 16 | self.ports.index(port)
@@ -84,11 +111,15 @@ def _read(path: Path) -> dict[str, Any]:
     return dict(json.loads(path.read_text())) if path.exists() else {}
 
 
+def as_bytes(content: object) -> bytes:
+    return content if isinstance(content, bytes) else f"{content}\n".encode()
+
+
 def write(path: Path, content: object) -> None:
     """In one step, because probes read these files at any moment."""
     path.parent.mkdir(parents=True, exist_ok=True)
     staged = path.with_name(f".{path.name}.{os.getpid()}")
-    staged.write_text(f"{content}\n")
+    staged.write_bytes(as_bytes(content))
     staged.replace(path)
 
 

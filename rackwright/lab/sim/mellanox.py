@@ -30,7 +30,8 @@ def mlxconfig(arguments: list[str]) -> None:
         raise Refusal("-E- Failed to open the device", 3, on_stdout=True)
     print(
         "\nDevice "
-        f"#1:\n----------\n\n{'Device type:':20}{_DEVICE_TYPES[port['device']]:20}\n{'Device:':20}{asked.dev}\n"
+        f"#1:\n----------\n\n{'Device type:':20}{_DEVICE_TYPES.get(port['device'], 'ConnectX'):20}\n"
+        f"{'Device:':20}{asked.dev}\n"
     )
     for parameter in asked.parameters:
         if not has_link_type_setting(port) or parameter.partition("=")[0] != "LINK_TYPE_P1":
@@ -38,6 +39,17 @@ def mlxconfig(arguments: list[str]) -> None:
     setting = machine.kept["firmware"].get(port["address"])
     if asked.command.startswith("s"):
         _set_link_type(port, asked.parameters[0].partition("=")[2], confirmed=asked.yes > 0)
+    elif not asked.parameters and not asked.enable_verbosity:
+        values = {
+            "ADVANCED_PCI_SETTINGS": "False(0)",
+            "PCI_WR_ORDERING": machine.condition(port).get("ordering", "per_mkey(0)"),
+        }
+        values |= {"LINK_TYPE_P1": _VALUES[setting["next"]]} if setting else {}
+        print(
+            f"{'Configurations:':57}Next Boot",
+            *(f"        {name:44}{value}" for name, value in values.items()),
+            sep="\n",
+        )
     elif setting:
         columns = {"Default": "InfiniBand", "Current": setting["current"]} if asked.enable_verbosity else {}
         columns["Next Boot"] = setting["next"]

@@ -2,11 +2,13 @@
 
 import argparse
 import os
+import time
 from pathlib import Path
 
-from .machine import RUN, Machine, Refusal, changing, holders, is_running, note_event
+from .machine import RUN, Device, Machine, Refusal, changing, holders, is_running, note_event
 
-DAEMONS = ("nvidia-persistenced", "nv-fabricmanager")
+DAEMONS = ("nvidia-persistenced", "nv-fabricmanager", "nv-hostengine")
+_LOG = Path("/var/log/fabricmanager.log")
 _LIBRARY = "libnvidia-ml.so."
 
 
@@ -36,6 +38,26 @@ def jobs() -> dict[int, str]:
 def registers(machine: Machine) -> bool:
     """Hopper GPUs register with the fabric manager. Ampere's don't."""
     return machine.has_nvswitch and bool(machine.profile["gpu"]["compute_capability"] >= 9)
+
+
+def nvlinks_up(machine: Machine, gpu: Device) -> int:
+    broken = machine.has_fault("nvlink-down") and [gpu] == machine.gpus[2:3]
+    return int(machine.condition(gpu).get("nvlinks", machine.profile["gpu"]["nvlinks"] - broken))
+
+
+def _log_line(level: str, text: str) -> str:
+    return f"[{time.strftime('%b %d %Y %H:%M:%S')}] [{level}] [tid 1] {text}\n"
+
+
+def show_fabric_errors(machine: Machine) -> None:
+    lines = _LOG.read_text().splitlines(keepends=True) if _LOG.exists() else []
+    dead = [device for device in machine.devices if machine.condition(device).get("fatal")]
+    errors = [
+        _log_line("ERROR", f"detected NVSwitch fatal error 20034 on fid 0 on NVSwitch pci bus id 0000{d['address']}")
+        for d in dead
+    ]
+    if errors or any("[ERROR]" in line for line in lines):
+        _LOG.write_text("".join([*(line for line in lines if "[ERROR]" not in line), *errors]))
 
 
 def open_gpus(count: int) -> None:
@@ -94,6 +116,8 @@ def fabric_manager(arguments: list[str]) -> None:
         # A new fabric manager doesn't know of registrations that were made with the one before it.
         machine.live["fabric"] = "forgotten" if machine.live.get("fabric") and registers(machine) else "trained"
     note_event("fabric manager start")
+    with _LOG.open("a") as log:
+        log.write(_log_line("INFO", "Successfully configured all the available NVSwitches."))
     _daemonise("nv-fabricmanager")
 
 
@@ -117,6 +141,10 @@ def start_cuda(machine: Machine, gpus: int) -> None:
         raise Refusal("RuntimeError: Error 803: system has unsupported display driver / cuda driver combination")
     if machine.has_nvswitch and not is_running("nv-fabricmanager"):
         raise Refusal("RuntimeError: Error 802: system not yet initialized")
+    if any(
+        machine.condition(gpu).get("lost") or machine.condition(gpu).get("compute_mode") for gpu in machine.gpus[:gpus]
+    ):
+        raise Refusal("RuntimeError: CUDA error: CUDA-capable device(s) is/are busy or unavailable")
     if gpus > len(machine.gpus):
         raise Refusal(f"ValueError: {gpus} GPUs are needed, and {len(machine.gpus)} are visible")
     if gpus >= 3 and machine.live.get("fabric") == "forgotten":

@@ -1,7 +1,9 @@
 """Stand-in packages, with the vendors' names, version formats and repository layout."""
 
-from collections.abc import Iterable, Iterator
+import struct
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from .systems import SYSTEMS, System
 
@@ -30,13 +32,25 @@ class StandIn:
     depends: str = ""
     provides: str = ""
     """A name that it provides, conflicts with and replaces, so that only one such package is installed."""
-    files: dict[str, str] = field(default_factory=dict)
+    files: Mapping[str, str | bytes] = field(default_factory=dict)
     """Those that start with #! are executable."""
     scripts: dict[str, str] = field(default_factory=dict)
 
 
 def tool(*words: str) -> str:
     return f'#!/bin/sh\nexec /opt/hardware/run {" ".join(words)} "$@"\n'
+
+
+def shared_object(soname: str) -> bytes:
+    """An ELF library with nothing in it but its name, which is enough for the real ldconfig."""
+    dynamic_at, strings_at, strings = 64 + 2 * 56, 64 + 2 * 56 + 64, f"\0{soname}\0".encode()
+    size = strings_at + len(strings)
+    header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack(
+        "<HHIQQQIHHHHHH", 3, 62, 1, 0, 64, 0, 0, 64, 56, 2, 0, 0, 0
+    )
+    segments = [(1, 4, 0, 0, 0, size, size, 4096), (2, 4, dynamic_at, dynamic_at, dynamic_at, 64, 64, 8)]
+    dynamic = struct.pack("<8Q", 5, strings_at, 10, len(strings), 14, 1, 0, 0)
+    return header + b"".join(struct.pack("<IIQQQQQQ", *segment) for segment in segments) + dynamic + strings
 
 
 def _unit(name: str, body: str) -> dict[str, str]:
@@ -65,9 +79,22 @@ def _dkms(name: str, version: str, build: str, modules: Iterable[str]) -> dict[s
 
 def distribution_packages() -> Iterator[StandIn]:
     """Nothing is compiled in the lab, so the tool chain is empty. The rest of this archive is Debian's own."""
-    empty = {"gcc": "4:12.2.0-3", "g++": "4:12.2.0-3", "make": "4.3-4.1", "dpkg-dev": "1.21.22"}
+    empty = {"gcc": "4:12.2.0-3", "g++": "4:12.2.0-3", "dpkg-dev": "1.21.22"}
     for name, version in (empty | {"python3-dev": "3.11.2-1", "rdma-core": "44.0-2"}).items():
         yield StandIn(name, version)
+    for name in (
+        "autoconf",
+        "automake",
+        "libtool",
+        "zlib1g-dev",
+        "libpci-dev",
+        "libibverbs-dev",
+        "librdmacm-dev",
+        "libibumad-dev",
+    ):
+        yield StandIn(name, "1")
+    yield StandIn("ipmitool", "1.8.19-4", files={"/usr/bin/ipmitool": tool("ipmitool")})
+    yield StandIn("ethtool", "1:6.1-1", files={"/usr/sbin/ethtool": tool("ethtool")})
     yield StandIn("build-essential", "12.9", "gcc, g++, make, dpkg-dev")
     yield StandIn("mstflint", "4.21.0+1-1", files={"/usr/bin/mstconfig": tool("mstconfig")})
     for system in SYSTEMS.values():
@@ -84,13 +111,26 @@ def cuda_packages(system: System, more_drivers: Iterable[str]) -> Iterator[Stand
         yield from _driver(system, release)
         if release != DRIVER_WITHOUT_FABRIC_MANAGER:
             yield _fabric_manager(release)
-    yield StandIn("cuda-toolkit-13-0", "13.0.2-1", files={"/usr/local/cuda-13.0/bin/nvcc": "#!/bin/sh\n"})
+    for release, version in {"12.8": "12.8.1-1", "13.0": "13.0.2-1"}.items():
+        files = {
+            f"/usr/local/cuda-{release}/bin/nvcc": "#!/bin/sh\n",
+            f"/usr/local/cuda-{release}/include/cuda.h": "\n",
+        }
+        yield StandIn(f"cuda-toolkit-{release.replace('.', '-')}", version, files=files)
+        for name in (f"cuda{release[:2]}", f"proprietary-cuda{release[:2]}"):
+            yield StandIn(f"datacenter-gpu-manager-4-{name}", "1:4.6.0-1", "datacenter-gpu-manager-4-core")
+    tools = {f"/usr/bin/{name}": tool(name) for name in ("dcgmi", "nv-hostengine")}
+    yield StandIn("datacenter-gpu-manager-4-core", "1:4.6.0-1", files=tools)
 
 
 def _driver(system: System, release: str) -> Iterator[StandIn]:
     branch = int(release.partition(".")[0])
     version = f"{release}-0ubuntu1" if system.os_release else f"{release}-1"
-    library = {f"/usr/lib/x86_64-linux-gnu/libnvidia-ml.so.{release}": "\n"}
+    library = {
+        f"/usr/lib/x86_64-linux-gnu/{name}.so.{release}": shared_object(f"{name}.so.1")
+        for name in ("libnvidia-ml", "libcuda")
+    }
+    link = {"postinst": "ldconfig"}
     smi = {"/usr/bin/nvidia-smi": tool("nvidia-smi")}
     # As in Canonical's build, which is the harder case: it is active, and leaves persistence off.
     persistenced = {"/usr/bin/nvidia-persistenced": tool("nvidia-persistenced")} | _unit(
@@ -101,7 +141,7 @@ def _driver(system: System, release: str) -> Iterator[StandIn]:
     reload = {"postinst": "systemctl daemon-reload"}
     suffix = f"-{branch}" if system.os_release and branch <= 580 else ""
 
-    def one(name: str, depends: str = "", provides: str = "", **parts: dict[str, str]) -> StandIn:
+    def one(name: str, depends: str = "", provides: str = "", **parts: Any) -> StandIn:
         return StandIn(name, version, depends, provides or f"{name.removesuffix(suffix)}-any", **parts)
 
     firmware = f"nvidia-kernel-common{suffix}" if system.os_release else "firmware-nvidia-gsp"
@@ -117,7 +157,7 @@ def _driver(system: System, release: str) -> Iterator[StandIn]:
             source = _dkms("nvidia", release, build, ["nvidia", "nvidia-uvm", "nvidia-peermem"])
             yield one(name, f"dkms, {firmware} (= {version})", "nvidia-dkms-kernel", **source)
     if suffix:
-        yield one(f"libnvidia-compute{suffix}", files=library)
+        yield one(f"libnvidia-compute{suffix}", files=library, scripts=link)
         yield one(f"libnvidia-cfg1{suffix}")
         needs = f"libnvidia-compute{suffix} (= {version})"
         yield one(f"nvidia-utils{suffix}", needs, "nvidia-smi", files=smi)
@@ -125,7 +165,13 @@ def _driver(system: System, release: str) -> Iterator[StandIn]:
     else:
         yield one("nvidia-persistenced", files=persistenced, scripts=reload)
         name = "libnvidia-compute" if system.os_release else "nvidia-driver-cuda"
-        yield one(name, f"nvidia-persistenced (= {version})", "nvidia-smi, libnvidia-compute-any", files=library | smi)
+        yield one(
+            name,
+            f"nvidia-persistenced (= {version})",
+            "nvidia-smi, libnvidia-compute-any",
+            files=library | smi,
+            scripts=link,
+        )
 
 
 def _fabric_manager(release: str) -> StandIn:

@@ -1,9 +1,12 @@
 """nvidia-smi. Formats follow published output of real machines."""
 
+import os
+import sys
 import time
 import uuid
 
 from . import nvidia
+from .gpu_report import print_report
 from .machine import Device, Machine, Refusal, is_running
 
 
@@ -11,7 +14,17 @@ def nvidia_smi(arguments: list[str]) -> None:
     machine = Machine()
     if machine.has_fault("nvidia-smi-hangs"):
         time.sleep(3600)
+    if machine.has_fault("nvidia-smi-garbage"):
+        sys.stdout.buffer.write(b"\x1b[2J\xff<script>alert(1)</script>\n" + os.urandom(600))
+        return
     nvidia.driver_version(machine)
+    for gpu in machine.gpus:
+        if machine.condition(gpu).get("lost"):
+            raise Refusal(
+                f"Unable to determine the device handle for GPU{gpu['address'].upper()}: Unknown Error",
+                255,
+                True,
+            )
     options = dict(argument.partition("=")[::2] for argument in arguments)
     if arguments in ([], ["-L"]):
         print("\n".join(_title(machine, index) for index in range(len(machine.gpus))))
@@ -20,6 +33,10 @@ def nvidia_smi(arguments: list[str]) -> None:
         print("".join(f"GPU {_bus_id(gpu)} was successfully reset.\n" for gpu in machine.gpus) + "All done.")
     elif arguments in (["nvlink", "-s"], ["nvlink", "--status"]):
         _print_nvlinks(machine)
+    elif arguments in (["nvlink", "-e"], ["nvlink", "--errorcounters"]):
+        _print_nvlink_errors(machine)
+    elif arguments in (["-q"], ["-q", "-x"]):
+        print_report(machine, [_gpu_fields(machine, index) for index in range(len(machine.gpus))], "-x" in arguments)
     elif arguments == ["topo", "-m"]:
         _print_topology(machine)
     elif options.keys() == {"--query-gpu", "--format"}:
@@ -48,6 +65,7 @@ def _gpu_fields(machine: Machine, index: int) -> dict[str, str]:
     model = machine.profile["gpu"]
     fabric = ("Completed", "Success") if machine.live.get("fabric") else ("In Progress", "N/A")
     state, status = fabric if nvidia.registers(machine) else ("N/A", "N/A")
+    memory = model["memory_mib"] * machine.condition(machine.gpus[index]).get("memory_share", 1)
     persistent = machine.live.get("persistence") and is_running("nvidia-persistenced")
     return {
         "index": str(index),
@@ -57,7 +75,7 @@ def _gpu_fields(machine: Machine, index: int) -> dict[str, str]:
         "pci.device_id": f"0x{machine.gpus[index]['device'].upper()}10DE",
         "driver_version": nvidia.driver_version(machine),
         "compute_cap": str(model["compute_capability"]),
-        "memory.total": f"{model['memory_mib']} MiB",
+        "memory.total": f"{memory:.0f} MiB",
         "persistence_mode": "Enabled" if persistent else "Disabled",
         "fabric.state": state,
         "fabric.status": status,
@@ -84,15 +102,24 @@ def _print_nvlinks(machine: Machine) -> None:
             print("NVML: Unable to retrieve NVLink information as all links are inactive")
             continue
         for link in range(model["nvlinks"]):
-            broken = machine.has_fault("nvlink-down") and (index, link) == (2, 5)
+            broken = link >= nvidia.nvlinks_up(machine, machine.gpus[index])
             print(f"\t Link {link}: " + ("<inactive>" if broken else f"{model['nvlink_gb_per_s']:g} GB/s"))
+
+
+def _print_nvlink_errors(machine: Machine) -> None:
+    for index, gpu in enumerate(machine.gpus):
+        print(_title(machine, index))
+        for link in range(nvidia.nvlinks_up(machine, gpu)):
+            counts = {"Replay": 0, "Recovery": 0, "CRC": machine.condition(gpu).get("nvlink_crc", 0) * (link == 1)}
+            print("".join(f"\t Link {link}: {kind} Errors: {count}\n" for kind, count in counts.items()))
 
 
 def _path(machine: Machine, one: Device, other: Device) -> str:
     if one is other:
         return " X "
-    if one in machine.gpus and other in machine.gpus and machine.has_nvswitch:
-        return f"NV{machine.profile['gpu']['nvlinks']}"
+    linked = one["class"] == other["class"] == "0302" and machine.has_nvswitch
+    if linked and (links := min(nvidia.nvlinks_up(machine, gpu) for gpu in (one, other))):
+        return f"NV{links}"
     if one["bridges"][0] == other["bridges"][0]:
         return "PIX" if one["bridges"][:-1] == other["bridges"][:-1] else "PXB"
     return "NODE" if one["socket"] == other["socket"] else "SYS"

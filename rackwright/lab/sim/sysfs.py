@@ -3,17 +3,28 @@
 import os
 import shutil
 import struct
+from collections.abc import Mapping
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path
 
-from .machine import RUN, Device, Machine, write
+from .machine import RUN, Device, Machine, as_bytes, write
 
 SYS = RUN / "sys"
 PROC = RUN / "proc"
 _VECTORS = 9
 _ACS_CONTROL = 0x106
 _ACS_AT_BOOT = 0x1D
-_RATES = {400: "4X NDR", 200: "4X HDR", 100: "4X EDR"}
+_COUNTERS = {
+    "counters": (
+        "symbol_error",
+        "port_rcv_errors",
+        "link_error_recovery",
+        "local_link_integrity_errors",
+        "link_downed",
+    ),
+    "hw_counters": ("packet_seq_err", "local_ack_timeout_err"),
+}
+_RATES = {800: "4X XDR", 400: "4X NDR", 200: "4X HDR", 100: "4X EDR"}
 
 
 def folder_of(device: Device) -> Path:
@@ -33,8 +44,20 @@ def fill(folder: Path, files: dict[str, object]) -> None:
         (folder / name).write_text(f"{content}\n")
 
 
+def update(folder: Path, files: Mapping[str, object]) -> None:
+    """For files that change while probes read them."""
+    for name, content in files.items():
+        if not (folder / name).exists() or (folder / name).read_bytes() != as_bytes(content):
+            write(folder / name, content)
+
+
+def _mask(*cpus: int) -> str:
+    bits = sum(1 << cpu for cpu in cpus)
+    return ",".join(f"{bits >> shift & 0xFFFFFFFF:08x}" for shift in reversed(range(0, bits.bit_length(), 32)))
+
+
 def _cpu_files(prefix: str, cpus: list[int]) -> dict[str, object]:
-    return {f"{prefix}list": f"{cpus[0]}-{cpus[-1]}", f"{prefix}map": f"{sum(1 << cpu for cpu in cpus):08x}"}
+    return {f"{prefix}list": f"{cpus[0]}-{cpus[-1]}", f"{prefix}map": _mask(*cpus)}
 
 
 def build_cpus(machine: Machine) -> None:
@@ -49,13 +72,15 @@ def build_cpus(machine: Machine) -> None:
             topology = {
                 "physical_package_id": number,
                 "core_siblings": files["cpumap"],
-                "thread_siblings": f"{1 << cpu:08x}",
+                "thread_siblings": _mask(cpu),
             }
             fill(system / f"cpu/cpu{cpu}/topology", topology)
             fill(system / f"cpu/cpu{cpu}", {"cpufreq/scaling_governor": "powersave"})
             link(system / f"cpu/cpu{cpu}/node{number}", system / f"node/node{number}")
-    entries = [f"processor\t: {cpu}\nvendor_id\t: GenuineIntel\nflags\t\t: fpu sse2 avx2\n" for cpu in range(count)]
-    fill(PROC, {"cpuinfo": "\n".join(entries), "numa_balancing": 1})
+    about = "vendor_id\t: GenuineIntel\nmodel name\t: Simulated CPU\nmicrocode\t: 0x1\nflags\t\t: fpu sse2 avx2\n"
+    entries = [f"processor\t: {cpu}\n{about}" for cpu in range(count)]
+    fill(PROC, {"cpuinfo": "\n".join(entries), "numa_balancing": 1, "mdstat": "Personalities :"})
+    (PROC / "driver").mkdir(exist_ok=True)
 
 
 def build_pci(machine: Machine) -> None:
@@ -97,6 +122,11 @@ def enable_acs(machine: Machine) -> None:
                 config.write(struct.pack("<H", _ACS_AT_BOOT))
 
 
+def acs_is_on(address: str) -> bool:
+    config = (SYS / "bus/pci/devices" / address / "config").read_bytes()
+    return bool(config[_ACS_CONTROL])
+
+
 def bind(devices: list[Device], driver: str) -> None:
     (SYS / "bus/pci/drivers" / driver).mkdir(parents=True, exist_ok=True)
     for device in devices:
@@ -120,7 +150,7 @@ def scatter_interrupts(machine: Machine) -> None:
             fill(folder_of(port), {f"msi_irqs/{irq}": "msix"})
             fill(
                 PROC / f"irq/{irq}",
-                {"smp_affinity_list": cpu, "smp_affinity": f"{1 << cpu:08x}", "node": port["socket"]},
+                {"smp_affinity_list": cpu, "smp_affinity": _mask(cpu), "node": port["socket"]},
             )
             name = f"mlx5_comp{vector - 1}" if vector else "mlx5_async0"
             table.append(f"{irq:4}:{f'{0:11}' * count}  IR-PCI-MSI {vector}-edge      {name}@pci:{port['address']}")
@@ -151,10 +181,9 @@ def build_rdma(machine: Machine) -> None:
     for port in machine.hcas:
         folder = rdma_folder(machine, port)
         guid = ":".join(f"{machine.guid(port):016x}"[i : i + 4] for i in range(0, 16, 4))
-        card = {"fw_ver": "28.41.1000", "board_id": "MT_0000000838", "hca_type": f"MT{int(port['device'], 16)}"}
+        card = {"board_id": "MT_0000000838", "hca_type": f"MT{int(port['device'], 16)}"}
         fill(folder, {**card, "node_guid": guid, "sys_image_guid": guid, "node_type": "1: CA", "hw_rev": "0x0"})
-        rate = f"{port['gbps']} Gb/sec ({_RATES.get(port['gbps'], '1X EDR')})"
-        fixed = {"lid_mask_count": 0, "sm_sl": 0, "cap_mask": "0xa751e848", "pkeys/0": "0xffff", "rate": rate}
+        fixed = {"lid_mask_count": 0, "sm_sl": 0, "cap_mask": "0xa751e848", "pkeys/0": "0xffff"}
         fill(folder / "ports/1", {**fixed, "link_layer": machine.port_state(port)["layer"]})
         if _vendor_stack(machine) and machine.port_state(port)["layer"] == "Ethernet":
             (folder / "tc/1").mkdir(parents=True, exist_ok=True)
@@ -173,7 +202,10 @@ def show_port(machine: Machine, port: Device, addresses: list[IPv4Address]) -> N
     if not infiniband:
         gids.append((gids[0][0], "RoCE v2"))
         gids += [(IPv6Address(f"::ffff:{a}"), kind) for a in addresses for kind in ("IB/RoCE v1", "RoCE v2")]
-    files = {
+    files: dict[str, object] = {
+        "rate": f"{machine.rate(port)} Gb/sec ({_RATES.get(machine.rate(port), '1X EDR')})",
+        "counters/port_xmit_packets": 4_000_000_000,
+        **{f"{kind}/{n}": machine.condition(port).get(n, 0) for kind, names in _COUNTERS.items() for n in names},
         "state": "1: DOWN" if not linked else "4: ACTIVE" if managed else "2: INIT",
         "phys_state": "5: LinkUp" if linked else "2: Polling" if infiniband else "3: Disabled",
         "lid": hex(state.get("lid") or (0xFFFF if infiniband else 0)),
@@ -187,9 +219,8 @@ def show_port(machine: Machine, port: Device, addresses: list[IPv4Address]) -> N
             files[f"gid_attrs/types/{index}"] = gids[index][1]
         else:
             (folder / f"gid_attrs/types/{index}").unlink(missing_ok=True)
-    for name, content in files.items():
-        if not (folder / name).exists() or (folder / name).read_text() != f"{content}\n":
-            write(folder / name, content)
+    update(folder, files)
+    update(folder.parents[1], {"fw_ver": machine.condition(port).get("firmware", "28.41.1000")})
 
 
 def show_module(name: str, info: dict[str, str] | None) -> None:

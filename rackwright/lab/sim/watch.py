@@ -1,4 +1,7 @@
-"""The kernel's reactions: GIDs follow addresses, ports follow the subnet manager, sysfs echoes a class."""
+"""The kernel's reactions: GIDs follow addresses, ports follow the subnet manager, sysfs echoes a class.
+
+It also shows each part's condition, and wears parts that fail only under load.
+"""
 
 import ctypes
 import json
@@ -9,12 +12,11 @@ import subprocess
 from contextlib import suppress
 from ipaddress import IPv4Address
 
-from . import subnet, sysfs
-from .machine import RUN, Machine, changing
+from . import board, nvidia, pcie, subnet, sysfs, wiring
+from .machine import LOAD, RUN, Machine, changing, write
 
 _IPV4_ADDRESS_EVENTS = 0x10
 _CLOSE_WRITE, _MOVED_TO = 0x08, 0x80
-POKE = RUN / "poke"
 
 
 def watch(arguments: list[str]) -> None:
@@ -22,22 +24,57 @@ def watch(arguments: list[str]) -> None:
     addresses.bind((0, _IPV4_ADDRESS_EVENTS))
     libc = ctypes.CDLL(None)
     files = libc.inotify_init1(os.O_NONBLOCK)
-    POKE.touch()
+    LOAD.touch()
+    LOAD.chmod(0o666)
     machine = Machine()
-    for path in [POKE, subnet.FABRIC, *(sysfs.rdma_folder(machine, port) / "tc/1" for port in machine.hcas)]:
+    for path in [LOAD, subnet.FABRIC, *(sysfs.rdma_folder(machine, port) / "tc/1" for port in machine.hcas)]:
         libc.inotify_add_watch(files, bytes(path), _CLOSE_WRITE | _MOVED_TO)
     while True:
-        _react()
+        _follow()
         for ready in select.select([addresses.fileno(), files], [], [])[0]:
             with suppress(OSError):
                 while os.read(ready, 65536):
                     pass
 
 
-def _react() -> None:
+def react() -> None:
+    """To a fault."""
+    with changing() as machine:
+        show_condition(machine)
+    _follow()
+
+
+def show_condition(machine: Machine) -> None:
+    pcie.show(machine, machine.gpus[:1] if "train" in nvidia.jobs().values() else [])
+    board.show(machine)
+    nvidia.show_fabric_errors(machine)
+    _show_log(machine)
+
+
+def _show_log(machine: Machine) -> None:
+    """In the form that the real dmesg reads from a file."""
+    lines = [f"Linux version {machine.live['kernel']}", *machine.live.get("kernel_log", ())]
+    write(RUN / "kmsg", "\n".join(f"<4>[{number:12.6f}] {line}" for number, line in enumerate(lines)))
+
+
+def _wear(machine: Machine) -> None:
+    runs = LOAD.stat().st_size if LOAD.exists() else 0
+    if runs > machine.live.get("runs", 0):
+        for device in machine.devices:
+            condition = machine.condition(device)
+            for counter, rise in condition.get("under_load", {}).items():
+                condition[counter] = condition.get(counter, 0) + rise
+            machine.log(device, *filter(None, [condition.get("logs_under_load")]))
+        _show_log(machine)
+    machine.live["runs"] = runs
+
+
+def _follow() -> None:
     listing = json.loads(subprocess.run(["ip", "-j", "-4", "address"], capture_output=True, check=True).stdout)
     addresses = {link["ifname"]: [IPv4Address(entry["local"]) for entry in link["addr_info"]] for link in listing}
     with changing() as machine:
+        _wear(machine)
+        wiring.publish(machine)
         swept = subnet.master() is not None
         for port in machine.hcas if machine.module("mlx5_ib") else ():
             state = machine.port_state(port)

@@ -1,0 +1,30 @@
+"""What an earlier run left on a node, for `discover`. No file with a secret in it is read."""
+
+from rackwright.facts.gpu import parse_csv
+from rackwright.facts.probe import Probe
+
+
+def _parse_files(text: str) -> dict[str, str]:
+    files: dict[str, str] = {}
+    for path, _, line in (line.partition(":") for line in text.splitlines()):
+        files[path] = f"{files.get(path, '')}{line}\n"
+    return files
+
+
+# By path.
+MANAGED_FILES = Probe(
+    "managed-files",
+    """grep -sl '^# Managed by Rackwright' /etc/apt/sources.list.d/rackwright-* /etc/default/grub.d/*rackwright.cfg \\
+  /etc/chrony/sources.d/rackwright.sources /etc/nccl.conf /etc/modules-load.d/rackwright-* \\
+  /usr/local/lib/rackwright/* /etc/systemd/system/rackwright-replica-*.service |
+  while read -r path; do grep -H . "$path"; done
+for path in /etc/rackwright/replicas/*.header; do [ ! -e "$path" ] || echo "$path:"; done""",
+    _parse_files,
+)
+HOST_NAME = Probe("host-name", "timeout 5 hostname -f || uname -n", lambda text: text.split()[0])
+COMPUTE_CAPABILITY = Probe(
+    "compute-capability",
+    "nvidia-smi --query-gpu=index,compute_cap --format=csv",
+    lambda text: float(parse_csv(text)[0]["compute_cap"]),
+    seconds=30,
+)

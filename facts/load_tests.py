@@ -1,0 +1,50 @@
+"""The output of perftest and of `dcgmi diag`."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+# perftest's MB are 2**20 bytes, and later releases say so.
+_GBPS = {"Gb": 1, "MB": 8 * 2**20 / 1e9, "MiB": 8 * 2**20 / 1e9}
+
+
+def parse_bandwidth(text: str) -> float:
+    """The average of the largest message size, in Gb/s."""
+    header = re.search(r"BW average\[(Gb|MB|MiB)/sec\]", text)
+    rows = re.findall(
+        r"^\s*(\d+)\s+\d+\s+\d+\.\d+\s+(\d+\.\d+)\s+\d+\.\d+", text[header.end() :] if header else "", re.M
+    )
+    if not header or not rows:
+        raise ValueError("no result")
+    return float(max(rows, key=lambda row: int(row[0]))[1]) * _GBPS[header[1]]
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    test: str
+    status: str
+    """pass, skip, warn or fail."""
+    gpu: int | None
+    messages: tuple[str, ...]
+
+
+def parse_diagnosis(text: str) -> list[Diagnosis]:
+    """`dcgmi diag -j`. An error that kept it from running is a ValueError."""
+    document, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
+    report = document["DCGM Diagnostic"]
+    found = [
+        _diagnosis(test["name"], result)
+        for category in report.get("test_categories", ())
+        for test in category.get("tests", ())
+        for result in [*test.get("results", ()), *filter(None, [test.get("test_summary")])]
+    ]
+    if not found or ("runtime_error" in report and all(one.status != "fail" for one in found)):
+        raise ValueError(report.get("runtime_error", "no test ran"))
+    return found
+
+
+def _diagnosis(test: str, result: dict[str, Any]) -> Diagnosis:
+    gpu = int(result["entity_id"]) if result.get("entity_group") == "GPU" else None
+    messages = tuple(str(warning["warning"]) for warning in result.get("warnings", ()))
+    return Diagnosis(str(test), result["status"].lower(), gpu, messages)

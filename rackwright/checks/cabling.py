@@ -1,0 +1,273 @@
+"""The fabric as a whole: who is cabled to what, what reaches what, and who manages it."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from rackwright.checks.check import HEALTH, Checks, Finding, Verdict, judge, on_fabric, with_rdma, worst
+from rackwright.checks.fabric import ping_probe, rail_partners, reach
+from rackwright.checks.parts import rail_part
+from rackwright.facts.health import surveyors
+from rackwright.facts.ib_fabric import IB_FABRIC, MANAGERS, ManagerRecord
+from rackwright.facts.links import NEIGHBOURS
+from rackwright.facts.probe import Probe, Unobserved
+from rackwright.facts.rdma import MASTERS
+from rackwright.hardware.cabling import Cable, Cabling, End, Flaw
+from rackwright.roles import roce
+from rackwright.roles.context import Context, interface_name, rdma_name
+
+CHECKS = Checks()
+SWAP = "Move the cables as the evidence says. Until then, those rails' traffic takes the long way over the spines."
+UPLINK = "Check those cables and switch ports. `iblinkinfo -d` lists the ports that are down."
+SLOW = "Clean and reseat the cable, then replace it. Routing doesn't know that it is slow, and keeps using it."
+OVERSUBSCRIBED = "Add uplinks. If it is meant, say so with `fabric.oversubscription`."
+# A management server or two on a leaf is no oversubscription worth the name.
+_TOLERANCE = 1.1
+_ROCE, _INFINIBAND = on_fabric("roce"), on_fabric("infiniband")
+_LEAVES_ONLY = Verdict.NOT_APPLICABLE, "LLDP on the hosts doesn't show the links between switches"
+
+
+def survey(nodes: Mapping[str, Context]) -> Cabling:
+    """Every cable that the nodes know of, with each rail's marked as that."""
+    first = next(iter(nodes.values()))
+    # Any node's facts would do as the place to keep it. All of them together say whether it is still current.
+    key = (
+        survey,
+        *(node.facts.readings.get(name) for node in nodes.values() for name in (NEIGHBOURS.name, IB_FABRIC.name)),
+    )
+    read = _from_lldp if first.node.fabric.kind == "roce" else _from_ibnetdiscover
+    return first.facts.derived(key, lambda: Cabling(read(nodes)))
+
+
+def _rail_end(node: Context, index: int) -> End:
+    return End(f"{node.node.name}/{index}", f"{node.node.name} {rail_part(node, node.rails[index])}", "1", False)
+
+
+def _from_lldp(nodes: Mapping[str, Context]) -> list[Cable]:
+    heard = {}
+    for name, node in nodes.items():
+        with suppress(Unobserved):
+            for rail in node.rails:
+                if neighbour := node.facts[NEIGHBOURS].get(interface_name(rail)):
+                    heard[name, rail.index] = neighbour, node.port(rail).gbps
+    # Switches that nobody has named all carry their maker's default.
+    chassis = Counter(name for _, name in {(n.chassis, n.name) for n, _ in heard.values()})
+    return [
+        Cable(
+            _rail_end(nodes[host], index),
+            End(n.chassis, n.name if chassis[n.name] == 1 else f"{n.name} {n.chassis}", n.port, n.switch),
+            gbps,
+            host=host,
+            rail=index,
+        )
+        for (host, index), (n, gbps) in heard.items()
+    ]
+
+
+def _from_ibnetdiscover(nodes: Mapping[str, Context]) -> list[Cable]:
+    swept = [nodes[name] for name in surveyors(next(iter(nodes.values())).cluster) if name in nodes]
+    if not swept:
+        raise Unobserved("neither of the nodes that sweep the fabric could be read")
+    fabrics = [fabric for node in swept if (fabric := node.facts.maybe(IB_FABRIC))] or [swept[0].facts[IB_FABRIC]]
+    rails = {}
+    for name, node in nodes.items():
+        with suppress(Unobserved):
+            rails.update({f"{node.port(rail).guid or 0:016x}": (name, rail.index) for rail in node.rails})
+    cables = []
+    for cable in {(c.near.device, c.near.port): c for fabric in fabrics for c in fabric.cables}.values():
+        host, index = rails.get(cable.near.device, (None, 0))
+        if host:
+            cables.append(replace(cable, near=_rail_end(nodes[host], index), host=host, rail=index))
+        else:
+            cables.append(replace(cable, host=None, rail=None))
+    return cables
+
+
+def _cabling(context: Context) -> Cabling:
+    cabling = survey({**context.peers, context.node.name: context})
+    if not any(cable.host == context.node.name for cable in cabling.cables):
+        if context.node.fabric.kind == "roce":
+            context.facts[NEIGHBOURS]
+            raise Unobserved("no rail hears a neighbour. Turn LLDP on in the switches, or waive this")
+        if not any(
+            cable.far.device == f"{context.port(r).guid or 0:016x}" for cable in cabling.cables for r in context.rails
+        ):
+            raise Unobserved("the sweep of the fabric found none of this node's rails")
+    return cabling
+
+
+def weigh(flaws: Iterable[Flaw], otherwise: str) -> Finding:
+    return worst(((Verdict.FAIL if flaw.certain else Verdict.WARN, flaw.text) for flaw in flaws), otherwise)
+
+
+def _own(context: Context, cabling: Cabling, flaws: Iterable[Flaw]) -> list[Flaw]:
+    return [flaw for flaw in flaws if context.node.name in cabling.hosts_behind(flaw)]
+
+
+@CHECKS.add(HEALTH, "Turn LLDP on for those switch ports.", _ROCE, settles=True)
+def lldp_neighbours(context: Context) -> Finding:
+    """Every rail whose link is up hears its switch by LLDP."""
+    heard = context.facts[NEIGHBOURS]
+    linked = [rail for rail in context.rails if context.port(rail).physical_state == "LinkUp"]
+    if not linked:
+        raise Unobserved("no rail has a link")
+    silent = [str(rail.index) for rail in linked if interface_name(rail) not in heard]
+    ports = (f"{n.name} {n.port}" for rail in linked if (n := heard.get(interface_name(rail))))
+    return (Verdict.WARN, f"rails {', '.join(silent)} hear nothing") if silent else (Verdict.PASS, ", ".join(ports))
+
+
+@CHECKS.add(HEALTH, SWAP, with_rdma, settles=True)
+def cabling_rails(context: Context) -> Finding:
+    """Each rail goes to the same leaf as that rail of the neighbouring nodes. Two crossed cables fail."""
+    cabling = _cabling(context)
+    if len(cabling.leaves) < 2:
+        return Verdict.NOT_APPLICABLE, "with one switch or none, any port is as good as another"
+    if len(cabling.by_host) < 2:
+        if len(context.cluster.nodes) > 1:
+            raise Unobserved("no other node's cables are known")
+        return Verdict.NOT_APPLICABLE, "there is no other node"
+    return weigh(_own(context, cabling, cabling.misplaced), f"like the others' on {len(cabling.leaves)} leaves")
+
+
+def _between_switches(context: Context, flaws: str, otherwise: str) -> Finding:
+    if context.node.fabric.kind == "roce":
+        return _LEAVES_ONLY
+    cabling = _cabling(context)
+    if not cabling.uplinks:
+        return Verdict.NOT_APPLICABLE, "no cable joins two switches"
+    return weigh(_own(context, cabling, getattr(cabling, flaws)), otherwise)
+
+
+@CHECKS.add(HEALTH, UPLINK, with_rdma)
+def cabling_uplinks(context: Context) -> Finding:
+    """Each of the node's leaves has as many cables to each spine as most leaves have."""
+    return _between_switches(context, "missing_uplinks", "its leaves have all of their uplinks")
+
+
+@CHECKS.add(HEALTH, SLOW, with_rdma)
+def cabling_speed(context: Context) -> Finding:
+    """No uplink of the node's leaves is slower than the others."""
+    return _between_switches(context, "slow_uplinks", "its leaves' uplinks all run at one rate")
+
+
+def weigh_ratios(cabling: Cabling, ratios: Mapping[str, float], allowed: float) -> Finding:
+    if not ratios:
+        return Verdict.NOT_APPLICABLE, "no traffic has to leave a leaf"
+    over = (
+        f"{cabling.names[leaf]} is oversubscribed {ratio:.1f} to 1"
+        for leaf, ratio in ratios.items()
+        if ratio > allowed * _TOLERANCE
+    )
+    return judge(over, f"at most {max(ratios.values()):.2f} to 1", Verdict.WARN)
+
+
+@CHECKS.add(HEALTH, OVERSUBSCRIBED, with_rdma)
+def oversubscription(context: Context) -> Finding:
+    """The node's leaves can carry up what their hosts can send. On Ethernet, the free ports tell."""
+    fabric = context.node.fabric
+    if fabric.kind == "roce" and not fabric.switch:
+        return Verdict.NOT_APPLICABLE, "`fabric.switch` doesn't say how many ports a leaf has"
+    cabling = _cabling(context)
+    ratios = cabling.oversubscription
+    if fabric.kind == "roce" and fabric.switch and len(cabling.leaves) > 1 and fabric.cross_rail != "none":
+        whole = fabric.switch.ports * fabric.switch.gbps
+        used = {leaf: sum(cable.gbps or 0 for cable in cabling.downlinks[leaf]) for leaf in cabling.leaves}
+        ratios = {leaf: gbps / max(whole - gbps, fabric.switch.gbps) for leaf, gbps in used.items()}
+    own = {cable.far.device for cable in cabling.by_host.get(context.node.name, {}).values()}
+    return weigh_ratios(
+        cabling, {leaf: ratio for leaf, ratio in ratios.items() if leaf in own}, fabric.oversubscription
+    )
+
+
+def _across(context: Context) -> Probe[dict[str, tuple[int, str]]]:
+    """From each rail to those on both sides, so that a rail which is cut off is told from its neighbours."""
+    rails, partners = roce.roce_rails(context), rail_partners(context)
+    pairs = [
+        (rail.address.ip, target)
+        for rail in rails
+        for step in {1, len(rails) - 1} - {0, len(rails)}
+        for target in partners[(rail.index + step) % len(rails)][:1]
+    ]
+    return ping_probe("ping-across", context, pairs)
+
+
+@CHECKS.add(
+    "fabric",
+    "Check the uplinks, VLANs or routes between the leaves. If rails are meant to be apart, set `cross_rail: none`.",
+    lambda cluster, node: node.fabric.kind == "roce" and node.fabric.cross_rail != "none" and node.rail_count > 1,
+    probe=_across,
+    settles=True,
+)
+def rail_cross_reach(context: Context) -> Finding:
+    """A packet of the full MTU gets from each rail to another rail of another node."""
+    return reach(context, _across(context), "another rail")
+
+
+def _gateways(context: Context) -> Probe[dict[str, tuple[int, str]]]:
+    # Routers often don't answer a jumbo ping themselves, so this one is small.
+    pairs = [(rail.address.ip, rail.gateway) for rail in roce.roce_rails(context)]
+    return ping_probe("ping-gateways", context, pairs, size=56)
+
+
+@CHECKS.add(
+    "fabric",
+    "Give each rail's VLAN its gateway on the switch: the last address of the rail's subnet.",
+    lambda cluster, node: node.fabric.kind == "roce" and node.fabric.cross_rail == "routed",
+    probe=_gateways,
+    settles=True,
+)
+def roce_gateway(context: Context) -> Finding:
+    """Where rails are routed, each one's gateway answers."""
+    answers = context.facts[_gateways(context)]
+    if not answers:
+        raise Unobserved("no rail has an address")
+    silent = (f"{pair.partition(',')[2]} doesn't answer" for pair, (status, _) in answers.items() if status)
+    return judge(silent, f"{len(answers)} gateways answer")
+
+
+def _managers(context: Context) -> list[list[ManagerRecord]]:
+    """What the master of each rail's subnet knows."""
+    known = context.facts[MANAGERS]
+    answers = [known[rdma_name(rail)] for rail in context.rails if known.get(rdma_name(rail))]
+    if not answers:
+        raise Unobserved("no subnet manager answers saquery")
+    return answers
+
+
+@CHECKS.add(
+    HEALTH,
+    "Stop the extra subnet manager. If no cable joins the parts of the fabric, join them.",
+    _INFINIBAND,
+    settles=True,
+)
+def single_master(context: Context) -> Finding:
+    """A rail has exactly one master subnet manager, the same for every node."""
+    for records in _managers(context):
+        if len(masters := [f"{record.guid:#x}" for record in records if record.master]) != 1:
+            return Verdict.FAIL, f"{len(masters)} masters: {', '.join(masters)}"
+    votes: dict[int, Counter[int]] = {rail.index: Counter() for rail in context.rails}
+    for node in {**context.peers, context.node.name: context}.values():
+        with suppress(Unobserved):
+            for rail in node.rails:
+                if master := node.facts[MASTERS].get(rdma_name(rail)):
+                    votes.get(rail.index, Counter())[master.guid] += 1
+    faults = []
+    for rail in context.rails:
+        own = context.facts[MASTERS].get(rdma_name(rail))
+        for guid, count in votes[rail.index].items() if own else ():
+            if own and guid != own.guid and count >= votes[rail.index][own.guid]:
+                faults.append(f"rail {rail.index} follows {own.guid:#x} here, and {guid:#x} on {count} other nodes")
+    return judge(faults, "one master")
+
+
+@CHECKS.add(
+    HEALTH,
+    "Start a second subnet manager on another node or switch. Without a master, a link that drops stays down.",
+    lambda cluster, node: node.fabric.kind == "infiniband" and len(cluster.nodes) > 1,
+    settles=True,
+)
+def standby_manager(context: Context) -> Finding:
+    """A standby subnet manager is ready to take over."""
+    standbys = [[f"{record.guid:#x}" for record in records if record.standby] for records in _managers(context)]
+    return (Verdict.PASS, f"{', '.join(standbys[0])} stands by") if all(standbys) else (Verdict.WARN, "there is none")

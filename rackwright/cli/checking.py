@@ -1,0 +1,204 @@
+"""The commands that look for faults: verify, accept and inspect."""
+
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rackwright.cli.cluster import Json, Limit, Spec
+from rackwright.cli.files import refuse_unwritable, write_whole
+from rackwright.errors import BadInput, Exit
+
+if TYPE_CHECKING:
+    from rackwright.plan.cluster import Cluster
+    from rackwright.report.report import Report
+
+Everything = Annotated[bool, typer.Option("--all", help="Show what passed too.")]
+Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report as one HTML page.")]
+_LARGEST_INPUT = 500_000_000
+
+
+def _load(spec: Path, limit: list[str] | None) -> tuple["Cluster", list[str]]:
+    from gevent import monkey
+
+    monkey.patch_all()
+    from rackwright.checks.site import refuse_unknown_checks
+    from rackwright.plan.cluster import load_cluster
+
+    cluster = load_cluster(spec)
+    refuse_unknown_checks(cluster)
+    hosts = [
+        name
+        for name, node in cluster.nodes.items()
+        if any(fnmatch(name, pattern) or pattern in cluster.groups(node) for pattern in limit or ["*"])
+    ]
+    if not hosts:
+        raise BadInput("--limit matches no host or group. `rackwright validate --json` lists the hosts.")
+    return cluster, hosts
+
+
+def _finish(
+    report: "Report",
+    as_json: bool,
+    everything: bool,
+    junit: Path | None,
+    html: Path | None,
+    baseline: Path | None = None,
+    **more: object,
+) -> None:
+    """The results are printed first, so that a full disk doesn't lose them."""
+    from rich.console import Console
+
+    from rackwright.report import results
+    from rackwright.report.baseline import as_baseline
+    from rackwright.report.junit import as_junit
+    from rackwright.report.page import as_html
+
+    if as_json:
+        print(results.as_json(report.results, **more))
+    else:
+        console = Console(soft_wrap=True)
+        results.print_results(console, report.results, everything)
+        results.print_figures(console, report.figures, report.label)
+    formats: list[tuple[Path | None, Callable[[Report], str]]] = [
+        (baseline, as_baseline),
+        (junit, as_junit),
+        (html, as_html),
+    ]
+    for path, render in formats:
+        if path:
+            write_whole(path, render(report))
+    raise typer.Exit(results.exit_status(report.results))
+
+
+def verify(
+    spec: Spec,
+    as_json: Json = False,
+    limit: Limit = None,
+    everything: Everything = False,
+    junit: Junit = None,
+    html: Html = None,
+) -> None:
+    """Run the checks. Changes nothing."""
+    cluster, hosts = _load(spec, limit)
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from rackwright.run.verify import examine
+
+    cluster.refuse_unbuilt()
+    refuse_unwritable([junit, html], keep=[spec, spec.with_suffix(".lock")])
+    errors = Console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        task = progress.add_task(f"Checking {len(hosts)} nodes", total=2 * len(hosts))
+        report = examine(cluster, hosts, lambda: progress.advance(task))
+    _finish(report, as_json, everything, junit, html, label=report.label)
+
+
+def _seconds(duration: str) -> int:
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+    parts = re.findall(r"([0-9]{1,6}(?:\.[0-9]+)?)([smhd])", duration)
+    seconds = round(sum(float(number) * units[unit] for number, unit in parts))
+    if "".join(map("".join, parts)) != duration or not seconds:
+        raise BadInput(f"--soak {duration!r} is not valid. Allowed: a time with its unit, such as 90s, 30m or 8h.")
+    return seconds
+
+
+def accept(
+    spec: Spec,
+    as_json: Json = False,
+    limit: Limit = None,
+    everything: Everything = False,
+    junit: Junit = None,
+    html: Html = None,
+    soak: Annotated[str | None, typer.Option(metavar="DURATION", help="Then burn in for this long, as in 8h.")] = None,
+    baseline: Annotated[Path | None, typer.Option(metavar="FILE", help="Compare with saved figures.")] = None,
+    save_baseline: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the figures.")] = None,
+    allow_restart: Annotated[
+        bool, typer.Option("--allow-restart", help="May stop all of its own replicas while the tests run.")
+    ] = False,
+) -> None:
+    """Measure RDMA and all-reduce bandwidth against floors. It installs its tools, and leaves busy nodes alone."""
+    cluster, hosts = _load(spec, limit)
+    from dataclasses import asdict
+
+    import gevent
+
+    from rackwright.report.baseline import read_baseline
+    from rackwright.report.text import printable
+    from rackwright.run import accept as tests
+    from rackwright.run.options import Options
+
+    seconds = 0 if soak is None else _seconds(soak)
+    saved = read_baseline(baseline, cluster.spec.label) if baseline else None
+    refuse_unwritable([junit, html, save_baseline], keep=[spec, spec.with_suffix(".lock")])
+
+    def say(message: str) -> None:
+        print(printable(message), file=sys.stderr)
+
+    main = gevent.getcurrent()
+    # In the main greenlet, which then stops the tests and starts the replicas again.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        gevent.signal_handler(number, lambda: gevent.kill(main, KeyboardInterrupt))
+    try:
+        report = tests.accept(cluster, hosts, Options(allow_restart=allow_restart), seconds, saved, say)
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        raise typer.Exit(Exit.INTERRUPTED) from None
+    if save_baseline and not report.figures:
+        say(f"Nothing was measured, so {save_baseline} is not written.")
+    figures = [asdict(figure) for figure in report.figures]
+    _finish(
+        report,
+        as_json,
+        everything,
+        junit,
+        html,
+        save_baseline if figures else None,
+        label=report.label,
+        figures=figures,
+    )
+
+
+def inspect(
+    file: Annotated[str, typer.Argument(help="Saved output, or - for stdin.", show_default=False)],
+    as_json: Json = False,
+    everything: Everything = False,
+    junit: Junit = None,
+    html: Html = None,
+) -> None:
+    """Check saved output of nvidia-smi, ibstat, ibnetdiscover, nccl-tests, NCCL's log or the kernel's, offline."""
+    from rackwright import inspection
+    from rackwright.report.report import Report
+    from rackwright.report.text import printable
+
+    name = "stdin" if file == "-" else printable(file)
+    refuse_unwritable([junit, html], keep=[Path(file)])
+    try:
+        with os.fdopen(os.dup(0), "rb") if file == "-" else Path(file).open("rb") as source:
+            content = source.read(_LARGEST_INPUT + 1)
+    except OSError as error:
+        raise BadInput(f"can't read {name}: {error.strerror}. Give a file of saved output, or - for stdin.") from None
+    if len(content) > _LARGEST_INPUT:
+        raise BadInput(f"{name} has over {_LARGEST_INPUT // 10**6} MB. Give the part that matters.")
+    found = inspection.inspect(content, name if file == "-" else Path(name).name)
+    if not as_json:
+        print(f"{name} is {found.kind}.\n")
+    # One tool's output has few enough checks to show them all, when none has found anything.
+    quiet = all(not result.remedy for result in found.results)
+    _finish(
+        Report("inspect", name, found.results),
+        as_json,
+        everything or quiet,
+        junit,
+        html,
+        kind=found.kind,
+        data=found.data,
+    )

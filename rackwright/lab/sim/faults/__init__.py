@@ -1,0 +1,40 @@
+"""Faults. They change the hardware, or do to the node what a careless colleague would."""
+
+import subprocess
+
+from .. import wiring
+from ..machine import Machine, changing
+from ..watch import react
+from . import gpus, links, server, software
+from .registry import FAULTS, fault
+
+__all__ = ["FAULTS", "cut_power", "gpus", "inject", "links", "server", "software"]
+
+
+@fault
+def mend() -> None:
+    """Ends all faults but those that `apply` repairs, and clears the logs and counters as a service visit would."""
+    with changing() as machine:
+        undo = machine.kept.pop("undo", [])
+        machine.kept.update(faults=[], conditions={})
+        machine.live["kernel_log"] = []
+    _take_effect()
+    for script in ["systemctl stop gpu-job docker-job", *undo]:
+        subprocess.call(["sh", "-c", script], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def _take_effect() -> None:
+    react()
+    wiring.await_switches(Machine())
+
+
+def inject(arguments: list[str]) -> None:
+    FAULTS[arguments[0]][1]()
+    if arguments[0] not in ("mend", "power-off"):
+        _take_effect()
+
+
+def cut_power(arguments: list[str]) -> None:
+    """The next boot is a cold one."""
+    with changing() as machine:
+        machine.kept["cold"] = True

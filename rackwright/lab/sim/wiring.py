@@ -1,0 +1,141 @@
+"""Cables and switches. Each node publishes its own ends, in a folder that the whole lab shares.
+
+Rail K of up to 32 nodes goes to one leaf, and each leaf has as many cables to the two spines as it has hosts.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from . import subnet
+from .machine import Device, Machine, Refusal, write
+
+_UNIT = 32
+_LANES = {800: "4xXDR", 400: "4xNDR", 200: "4xHDR", 100: "4xEDR", 50: "1xHDR"}
+_LEAF, _SPINE = 0xFC6A1C0300010000, 0xFC6A1C0300020000
+# A device's GUID, its description, and a port.
+_End = tuple[int, str, int]
+
+
+def leaf_of(machine: Machine, port: Device) -> int:
+    rails = machine.cabled_to_fabric
+    if machine.board.get("swapped"):
+        rails = [*rails[:-2], rails[-1], rails[-2]]
+    return int(machine.profile["index"]) // _UNIT * 8 + rails.index(port)
+
+
+def publish(machine: Machine) -> None:
+    rails = [
+        {
+            "number": machine.ports.index(port),
+            "guid": machine.guid(port),
+            "device": machine.port_state(port)["rdma"],
+            "leaf": leaf_of(machine, port),
+            "port": machine.profile["index"] % _UNIT + 1,
+            "designed_gbps": port["gbps"],
+            "gbps": machine.rate(port),
+            "linked": machine.has_link(port),
+            **{key: machine.condition(port).get(key) for key in ("switch_mtu", "isolated", "silent")},
+        }
+        for port in machine.cabled_to_fabric
+    ]
+    content = json.dumps({"host": machine.profile["host"].partition(".")[0], "rails": rails, "board": machine.board})
+    path = subnet.NODES / f"{machine.profile['index']}.json"
+    if not path.exists() or path.read_text() != f"{content}\n":
+        write(path, content)
+
+
+def await_switches(machine: Machine) -> None:
+    """The Ethernet switches are outside the node. They take this file away once they have followed the change."""
+    asking = subnet.NODES / f"{machine.profile['index']}.changed"
+    asking.touch()
+    deadline = time.monotonic() + 20
+    while asking.exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _cables() -> Iterator[tuple[_End, _End, str]]:
+    nodes = subnet.published()
+    faults = {name for node in nodes for name in node["board"]}
+    leaves: dict[int, list[dict[str, Any]]] = {}
+    for node in nodes:
+        for rail in node["rails"]:
+            leaves.setdefault(rail["leaf"], []).append(rail)
+            if rail["linked"]:
+                host = rail["guid"], f"{node['host']} {rail['device']}", 1
+                yield host, _switch(_LEAF, rail["leaf"], rail["port"]), _LANES.get(rail["gbps"], "1xEDR")
+    each = (max(map(len, leaves.values())) + 1) // 2 if len(leaves) > 1 else 0
+    for place, (leaf, rails) in enumerate(sorted(leaves.items())):
+        for spine in range(1 if "spine_down" in faults else 2):
+            for number in range(each):
+                first, rate = (
+                    (place, spine, number) == (0, 0, 0),
+                    _LANES.get(max(r["designed_gbps"] for r in rails), "1xEDR"),
+                )
+                if not (first and "uplink_down" in faults):
+                    ends = (
+                        _switch(_LEAF, leaf, _UNIT + 1 + spine * each + number),
+                        _switch(_SPINE, spine, place * each + number + 1),
+                    )
+                    yield *ends, f"1{rate[1:]}" if first and "uplink_slow" in faults else rate
+
+
+def _switch(tier: int, number: int, port: int) -> _End:
+    return tier + number, f"MF0;{'leaf' if tier == _LEAF else 'spine'}-{number + 1:02}:MQM9700/U1", port
+
+
+def ibnetdiscover(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="ibnetdiscover")
+    parser.add_argument("-C", "--Ca")
+    parser.add_argument("-P", "--Port", type=int, default=0)
+    asked, machine = parser.parse_args(arguments), Machine()
+    own = subnet.open_port(machine, asked.Ca, asked.Port)
+    if own is None or not machine.has_link(own):
+        raise Refusal("ibnetdiscover: iberror: failed: discover failed", 255)
+    ports: dict[tuple[int, str], list[tuple[int, _End, str]]] = {}
+    for one, other, rate in _cables():
+        for here, there in ((one, other), (other, one)):
+            ports.setdefault(here[:2], []).append((here[2], there, rate))
+    guid = machine.guid(own)
+    print(f"#\n# Topology file: generated on {time.ctime()}\n#\n# Initiated from node {guid:016x} port {guid:016x}")
+    for (guid, name), cables in sorted(ports.items(), reverse=True):
+        print(f"\nvendid=0x2c9\nsysimgguid={guid:#x}")
+        if guid >= _LEAF:
+            print(f'Switch\t65 "S-{guid:016x}"\t\t# "{name}" enhanced port 0 lid 1 lmc 0')
+        else:
+            print(f'Ca\t1 "H-{guid:016x}"\t\t# "{name}"')
+        for port, (far, description, far_port), rate in sorted(cables):
+            peer = f'"S-{far:016x}"[{far_port}]' if far >= _LEAF else f'"H-{far:016x}"[1]({far:x}) '
+            own_part, lid = (f"[{port}]", "") if guid >= _LEAF else (f"[1]({guid:x}) ", "lid 2 lmc 0 ")
+            print(f'{own_part}\t{peer}\t\t# {lid}"{description}" lid 1 {rate}')
+
+
+def ethtool(arguments: list[str]) -> None:
+    """Only -m. The labels are those of ethtool's qsfp.c and sff-common.c."""
+    if len(arguments) != 2 or arguments[0] not in ("-m", "--module-info"):
+        raise Refusal("ethtool: bad command line argument(s)\nFor more information run ethtool -h")
+    machine = Machine()
+    port = next((port for port in machine.hcas if machine.port_state(port)["interface"] == arguments[1]), None)
+    if port is None or machine.unplugged(port):
+        raise Refusal(f"netlink error: {'Input/output error' if port else 'Operation not supported'}")
+    lines = {"Identifier": "0x11 (QSFP28)", "Vendor name": "Rackwright lab", "Vendor PN": "SIM-1"}
+    lines["Vendor SN"] = f"O{machine.serial(port)}"
+    for key, usual, unit, label, of_limits, limits in _GAUGES if port["cable"] == "fabric" else ():
+        value = f"{machine.condition(port).get(key, usual):.4f} {unit}"
+        lines |= {label.format(lane): value for lane in range(1, 5)}
+        levels = ("low alarm", "low warning", "high warning", "high alarm")
+        lines |= {
+            f"{of_limits} {level} threshold": f"{limit:.4f} {unit}" for level, limit in zip(levels, limits, strict=True)
+        }
+    print("\n".join(f"\t{label:41} : {value}" for label, value in lines.items()))
+
+
+_GAUGES = (
+    ("module_temperature", 48, "degrees C", "Module temperature", "Module temperature", (-10, 0, 70, 80)),
+    ("voltage", 3.27, "V", "Module voltage", "Module voltage", (2.97, 3.13, 3.47, 3.63)),
+    ("bias", 6.75, "mA", "Laser tx bias current (Channel {})", "Laser bias current", (2, 3, 11, 13)),
+    ("transmit", 1.1, "mW", "Transmit avg optical power (Channel {})", "Laser output power", (0.07, 0.14, 1.7, 3.4)),
+    ("receive", 0.9, "mW", "Rcvr signal avg optical power(Channel {})", "Laser rx power", (0.04, 0.09, 1.7, 3.4)),
+)

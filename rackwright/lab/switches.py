@@ -1,0 +1,67 @@
+"""The lab's Ethernet leaves: each rail's port follows what its node says of the cable, and speaks LLDP."""
+
+import json
+import socket
+import struct
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+NODES = Path("/run/fabric/nodes")
+_LLDP = 0x88CC
+_PERIOD, _HOLD_SECONDS = 1, 120
+
+
+def published(index: int) -> dict[str, Any]:
+    try:
+        return dict(json.loads((NODES / f"{index}.json").read_text()))
+    except (OSError, ValueError):
+        return {"rails": [], "board": {}}
+
+
+def _frame(leaf: int, port: int, hold_seconds: int) -> bytes:
+    """IEEE 802.1AB: the chassis by its MAC address, the port by its name, then the switch's name and role."""
+    mac = bytes([2, 0, 0, 1, 0, leaf])
+    fields = [(1, b"\4" + mac), (2, f"\5swp{port}".encode()), (3, struct.pack("!H", hold_seconds))]
+    fields += [(5, f"leaf-{leaf + 1:02}".encode()), (7, struct.pack("!HH", 4, 4)), (0, b"")]
+    body = b"".join(struct.pack("!H", kind << 9 | len(value)) + value for kind, value in fields)
+    return bytes.fromhex("0180c200000e") + mac + struct.pack("!H", _LLDP) + body
+
+
+class Switches:
+    def __init__(self, nodes: list[dict[str, Any]]) -> None:
+        self.namespaces: dict[int, str] = {}
+        """Of each node's present boot. Its cables are named after it."""
+        self._ethernet = [node["index"] for node in nodes if node["fabric"]["layer"] == "Ethernet"]
+        self._settings: dict[str, str] = {}
+        self._announced: dict[str, tuple[int, int] | None] = {}
+
+    def run(self) -> None:
+        with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
+            due = 0.0
+            while True:
+                asking = list(NODES.glob("*.changed"))
+                if asking or time.monotonic() > due:
+                    for index in self._ethernet:
+                        for rail in published(index)["rails"] if index in self.namespaces else ():
+                            self._serve(wire, f"{self.namespaces[index]}p{int(rail['number'])}", rail)
+                    due = time.monotonic() + _PERIOD
+                for path in asking:
+                    path.unlink(missing_ok=True)
+                time.sleep(0.05)
+
+    def _serve(self, wire: socket.socket, cable: str, rail: dict[str, Any]) -> None:
+        usual, forwards = "mtu 9216 master fabric", rail["linked"] and not rail["isolated"]
+        setting = f"mtu {int(rail['switch_mtu'] or 9216)} {'master fabric' if forwards else 'nomaster'}"
+        if setting != self._settings.get(cable, usual):
+            subprocess.run(["ip", "link", "set", cable, *setting.split()], stderr=subprocess.DEVNULL)
+            self._settings[cable] = setting
+        now = (int(rail["leaf"]), int(rail["port"])) if rail["linked"] and not rail["silent"] else None
+        earlier, self._announced[cable] = self._announced.get(cable), now
+        with suppress(OSError):
+            if earlier and earlier != now:
+                wire.sendto(_frame(*earlier, 0), (cable, _LLDP))
+            if now:
+                wire.sendto(_frame(*now, _HOLD_SECONDS), (cable, _LLDP))

@@ -1,0 +1,51 @@
+"""`rackwright accept`: load tests on idle nodes, against floors."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from rackwright.checks import Result, Verdict
+from rackwright.checks.acceptance import ACCEPTANCE_CHECKS, verdict_on
+from rackwright.checks.site import waive
+from rackwright.plan.cluster import Cluster
+from rackwright.report import baseline as baselines
+from rackwright.report.report import Report
+from rackwright.run.accept.all_reduce import AllReduce
+from rackwright.run.accept.bench import Bench
+from rackwright.run.accept.collectives import test_collectives
+from rackwright.run.accept.rails import test_rails
+from rackwright.run.accept.soak import burn_in
+from rackwright.run.options import Options
+from rackwright.run.session import Session
+
+
+def accept(
+    cluster: Cluster,
+    hosts: Sequence[str],
+    options: Options,
+    soak_seconds: int = 0,
+    baseline: baselines.Baseline | None = None,
+    say: Callable[[str], None] = lambda message: None,
+) -> Report:
+    bench = Bench(Session.alone(cluster, hosts, options), hosts, say)
+    with bench.prepared():
+        all_reduce = AllReduce(bench)
+        test_rails(bench)
+        test_collectives(bench, all_reduce)
+        if soak_seconds:
+            burn_in(bench, all_reduce, soak_seconds)
+        all_reduce.conclude()
+    for host in bench.hosts if baseline else ():
+        bench.conclude(host, "baseline", baselines.compare(baseline, host, bench.figures))
+
+    unasked = [] if baseline else ["baseline"]
+    unasked += [] if soak_seconds else [name for name in ACCEPTANCE_CHECKS if name.startswith(("soak-", "dcgm-"))]
+    results = [_result(bench, host, check) for host in hosts for check in ACCEPTANCE_CHECKS if check not in unasked]
+    return Report(
+        "accept", cluster.spec.name, waive(cluster, results), cluster.spec.label, bench.contexts, bench.figures
+    )
+
+
+def _result(bench: Bench, host: str, check: str) -> Result:
+    finding = bench.findings.get((host, check), (Verdict.UNVERIFIED, f"not run: {bench.left_out.get(host)}"))
+    found = verdict_on(host, check, finding)
+    return replace(found, evidence=bench.node(host).shell.redact(found.evidence))

@@ -1,0 +1,57 @@
+"""The parts of a spec that steer `verify` and `accept`."""
+
+import re
+from datetime import date
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from rackwright import catalog
+from rackwright.spec.section import Section
+from rackwright.spec.values import HostPatterns, Line, Url, matching, one_of
+
+CheckName = Annotated[str, matching(r"[a-z][a-z0-9-]{0,62}", "lower-case letters, digits and hyphens")]
+Sentence = Annotated[Line, matching(r".*\S.*", "a line of text that is not empty")]
+
+
+def _day(value: Any) -> date:
+    try:
+        return date.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError(f"{value!r} is not valid. Allowed: a day, such as 2027-03-31.") from None
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}.") from None
+    return text
+
+
+class Waiver(Section):
+    check: CheckName
+    hosts: HostPatterns
+    reason: Sentence
+    expires: Annotated[date, BeforeValidator(_day)]
+    """The last day on which it holds."""
+
+
+class OwnCheck(Section):
+    name: CheckName
+    command: Annotated[str, matching(r"[^\x00]*\S[^\x00]*", "a shell command")]
+    remedy: Sentence
+    expect: Annotated[str, AfterValidator(_pattern)] | None = None
+    hosts: HostPatterns | None = None
+    severity: Annotated[str, one_of(["fail", "warn"])] = "fail"
+    seconds: Annotated[int, Field(ge=1, le=600)] = 20
+
+
+class Archive(Section):
+    url: Url
+    sha256: Annotated[str, matching(r"[0-9a-f]{64}", "64 hexadecimal digits")] | None = None
+
+
+class Accept(Section):
+    sources: dict[Annotated[str, one_of(catalog.TEST_TOOLS)], Archive] = {}
+    port: Annotated[int, Field(ge=1024, le=65000)] = 18500

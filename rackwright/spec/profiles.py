@@ -1,0 +1,114 @@
+"""Servers that the catalog lacks, described in the spec."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, model_validator
+
+from rackwright import catalog
+from rackwright.catalog import rows
+from rackwright.spec.problems import choices
+from rackwright.spec.section import Section
+from rackwright.spec.values import Count, Line, matching
+
+DeviceId = Annotated[str, matching(r"[0-9a-f]{4}", "a PCI device id, such as 2330")]
+Generation = Annotated[int, Field(ge=1, le=7)]
+Few = Annotated[int, Field(ge=0, le=32)]
+_SOURCE = "the spec"
+# The open kernel module drives Turing and later, whose device ids start here.
+_FIRST_TURING = 0x1E00
+
+
+def _named(value: Any, table: dict[str, Any], fields: Any) -> Any:
+    """A catalog name stands for its row."""
+    if not isinstance(value, str):
+        return value
+    if value.lower() not in table:
+        raise ValueError(f"{value!r} is not known. {choices(value, table)} Or describe it, as `discover` does.")
+    return table[value.lower()].model_dump(include=set(fields))
+
+
+class GpuModel(Section):
+    title: Line
+    device_id: DeviceId
+    memory_mib: Annotated[int, Field(ge=0)] = 0
+    compute_capability: Annotated[float, Field(ge=0, le=99)] = 0
+    nvlinks: Annotated[int, Field(ge=0, le=64)] = 0
+    nvlink_gb_per_s: Annotated[float, Field(ge=0, le=1000)] = 0
+    pcie_generation: Generation = 4
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_catalog(cls, value: Any) -> Any:
+        return _named(value, catalog.GPUS, cls.model_fields)
+
+    @property
+    def row(self) -> rows.Gpu:
+        modules = ["open", "proprietary"] if int(self.device_id, 16) >= _FIRST_TURING else ["proprietary"]
+        return rows.Gpu.model_validate({**self.model_dump(), "modules": modules, "source": _SOURCE})
+
+
+class NicModel(Section):
+    title: Line
+    device_id: DeviceId
+    gbps: Count
+    infiniband: bool = True
+    pcie_generation: Generation = 4
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_catalog(cls, value: Any) -> Any:
+        return _named(value, catalog.NICS, cls.model_fields)
+
+    @property
+    def row(self) -> rows.Nic:
+        return rows.Nic(**self.model_dump(), source=_SOURCE)
+
+
+class Branch(Section):
+    """What hangs off one root port."""
+
+    numa: Annotated[int, Field(ge=0, le=15)] = 0
+    gpus: Few = 0
+    rails: Few = 0
+    switch: bool = True
+
+
+class Profile(Section):
+    gpu: GpuModel
+    layout: Annotated[list[Branch], Field(min_length=1, max_length=32)]
+    nic: NicModel | None = None
+    nvswitches: Annotated[int, Field(ge=0, le=16)] = 0
+    nvswitch_id: DeviceId | None = None
+    pcie_generation: Generation | None = None
+    numa_nodes: Annotated[int, Field(ge=1, le=16)] = 2
+    cores: Annotated[int, Field(ge=1, le=1024)] | None = None
+    memory_gib: Count | None = None
+
+    @model_validator(mode="after")
+    def _possible(self) -> "Profile":
+        gpus, rails = sum(b.gpus for b in self.layout), sum(b.rails for b in self.layout)
+        problems = {
+            "its layout needs 1 to 16 GPUs, and 8 rails at most.": not 1 <= gpus <= 16 or rails > 8,
+            "its layout has rails. Name their model in `nic`.": rails and not self.nic,
+            "give `nvswitches` and `nvswitch_id` together.": bool(self.nvswitches) != bool(self.nvswitch_id),
+            "its layout names a NUMA node that it lacks. Raise `numa_nodes`.": (
+                max(b.numa for b in self.layout) >= self.numa_nodes
+            ),
+            "every NUMA node needs a core. Raise `cores`.": self.cores and self.cores < self.numa_nodes,
+        }
+        if problem := next((text for text, present in problems.items() if present), None):
+            raise ValueError(problem)
+        return self
+
+    @property
+    def row(self) -> rows.Server:
+        known = (name for name, gpu in catalog.GPUS.items() if gpu.device_id == self.gpu.device_id)
+        return rows.Server(
+            gpu=next(known, f"10de:{self.gpu.device_id}"),
+            gpus=sum(branch.gpus for branch in self.layout),
+            nics=sum(branch.rails for branch in self.layout),
+            gpus_per_pcie_switch=0,
+            layout=tuple(rows.Branch(**branch.model_dump()) for branch in self.layout),
+            **self.model_dump(exclude={"gpu", "nic", "layout"}),
+            source=_SOURCE,
+        )
