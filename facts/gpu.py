@@ -110,20 +110,28 @@ class Topology:
 def parse_topology(text: str) -> Topology:
     """Rows that are cut short are left out, so there may be fewer rows than GPU columns."""
     lines = without_colour(text).splitlines()
-    legend = dict(re.findall(r"^\s*(NIC\d+): *(\S+)", "\n".join(lines), flags=re.M))
-    start = next((i for i, line in enumerate(lines) if _TOPOLOGY_HEADER.match(line)), None)
+    legend = dict(re.findall(r"^[ \t]*(NIC\d+):[ \t]*(\S+)", "\n".join(lines), flags=re.M))
+    headers = [i for i, line in enumerate(lines) if _TOPOLOGY_HEADER.match(line)]
+    # `topo -p2p` prints a matrix too, with no affinities.
+    start = min(headers, key=lambda i: "Affinity" not in lines[i], default=None)
     if start is None:
         raise ValueError("no matrix")
     columns = [legend.get(name, name) for name in re.split(r"CPU\s+Affinity", lines[start])[0].split()]
     distances: dict[str, dict[str, str]] = {}
     numa_nodes = {}
-    for name, *cells in filter(None, (line.split() for line in lines[start + 1 :])):
+    rows = [line.split() for line in lines[start + 1 :] if line.strip()]
+    # What is left of NV18 may read as NV1.
+    if rows and "Affinity" in lines[start] and len(rows[-1]) <= len(columns) + 1:
+        rows.pop()
+    for name, *cells in rows:
         paths = cells[: len(columns)]
         whole = len(paths) == len(columns) and all(_PATH.fullmatch(path) for path in paths)
         if re.fullmatch(r"GPU\d+", name) and whole and name not in distances:
             distances[name] = dict(zip(columns, ["SYS" if path == "SOC" else path for path in paths], strict=True))
             numa = cells[len(columns) + 1 :][:1] if "NUMA" in lines[start] else []
-            numa_nodes[name] = int(numa[0]) if numa and numa[0].isdecimal() else None
+            # On Grace, the nodes of GPU memory follow the CPU's own, as in 0,2-17.
+            own = re.match(r"(\d{1,4})(?:,|$)", "".join(numa))
+            numa_nodes[name] = int(own[1]) if own else None
     gpus = [name for name in columns if re.fullmatch(r"GPU\d+", name)]
     return Topology(distances, [name for name in columns if name not in gpus], numa_nodes, gpus)
 

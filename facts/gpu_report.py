@@ -31,6 +31,7 @@ _FIELDS = {
     "reset_required": ["resetrequired"],
     "pcie_generation": ["pciegen(eration)?", "current(linkgen)?"],
     "pcie_generation_max": ["pciegen(eration)?", "max(linkgen)?"],
+    "pcie_generation_host": ["pciegen(eration)?", "hostmax|maxhostlinkgen"],
     "pcie_width": ["linkwidths?", "current(linkwidth)?"],
     "pcie_width_max": ["linkwidths?", "max(linkwidth)?"],
     "pcie_replays": ["replayssincereset|replaycounter"],
@@ -123,7 +124,7 @@ class GpuReport:
 
 def parse_report(text: str) -> GpuReport:
     xml = "<gpu id=" in text or "<nvidia_smi_log>" in text
-    start = rf'<gpu id="({_ADDRESS})">' if xml else rf"^[ \t]*GPU +({_ADDRESS})[ \t]*$"
+    start = rf'<gpu id="({_ADDRESS})">' if xml else rf"^[ \t]*GPU[ \t]+({_ADDRESS})[ \t]*$"
     head, *parts = re.split(start, text, flags=re.M)
     entries = _xml_entries if xml else _text_entries
     bodies = {pci_address(address): entries(body) for address, body in zip(parts[::2], parts[1::2], strict=True)}
@@ -135,7 +136,9 @@ def parse_report(text: str) -> GpuReport:
     last = {label for label, _ in list(bodies.values())[-1]} if bodies else set()
     first = {label for label, _ in next(iter(bodies.values()), [])}
     # A whole report ends each GPU with its processes. One made with -d has only the sections asked for.
-    text_is_cut = not last or ("processes" not in last if "productname" in first else bool(first - last))
+    text_is_cut = not last or (
+        not last & {"processes", "computeprocesses"} if "productname" in first else bool(first - last)
+    )
     return GpuReport(
         driver_version=_version(about, "(driver|kmd)version"),
         cuda_version=_version(about, "cuda(umd)?version"),
@@ -151,7 +154,7 @@ def _letters(label: str) -> str:
 
 
 def _text_entries(text: str) -> list[_Entry]:
-    split = (re.split(r"\s*:(?:\s+|$)", line.strip(), maxsplit=1) for line in text.splitlines() if line.strip())
+    split = (re.split(r":(?:\s+|$)", line.strip(), maxsplit=1) for line in text.splitlines() if line.strip())
     return [(_letters(label), value[0] if value else None) for label, *value in split]
 
 

@@ -1,7 +1,8 @@
 """The whole InfiniBand fabric: its cables from `ibnetdiscover`, and its subnet managers from `saquery`."""
 
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 
 from rackwright.facts.probe import Probe
 from rackwright.facts.text import for_each, sections
@@ -11,12 +12,13 @@ _LANE_GBPS = {"SDR": 2.5, "DDR": 5, "QDR": 10, "FDR10": 10, "FDR": 14, "EDR": 25
 _NODE = re.compile(r'\s*(Switch|Ca|Hca|Rt)\s+\d+\s+"[SHR]-([0-9a-f]{16})"(?:\s*#\s*"(.*)")?')
 _PORT = re.compile(
     r'\s*\[(\d+)\](?:\[ext \d+\])?(?:\(([0-9a-f]+)\))?\s*"([SHR])-([0-9a-f]{16})"\[(\d+)\](?:\[ext \d+\])?'
-    r'(?:\(([0-9a-f]+)\))?(?:[^"]*"(.*)")?(?:.*?\b(\d{1,2})x([A-Z]+\d*))?'
+    r' ?(?:\(([0-9a-f]+)\))?(?:[^"]*"(.*)")?(?:.*?\b(\d{1,2})x([A-Z]+\d*))?'
 )
 _PAIR = re.compile(
     r"\s*(CA|SW|RT)\s+\d+\s+(\d+)\s+0x([0-9a-f]{16})\s+(\d{1,2})x\s+(\S+)\s+-\s+(CA|SW|RT)\s+\d+\s+(\d+)\s+0x([0-9a-f]{16})"
     r"\s+\(\s*'(.*)'\s+-\s+'(.*)'\s*\)"
 )
+_ADAPTER = re.compile(r"(\S+) ((?:HCA-|mlx|ib|hfi|qib|roce)\S*)(?: \(.*\))?( port \d+)?")
 # A switch's own engine for in-network reductions shows as an adapter on an inner port.
 _NO_HOST = "Aggregation Node"
 
@@ -51,14 +53,15 @@ def _cable(ends: list[End], width: str | None, speed: str | None) -> Cable:
     near, far = sorted(ends, key=lambda end: (end.switch, end))
     gbps = int(width) * _LANE_GBPS[speed] if width and speed in _LANE_GBPS else None
     # rdma-ndd describes an adapter as "HOST DEVICE", and OFED as "HOST HCA-N".
-    named = None if near.switch else re.fullmatch(r"(\S+) ((?:HCA-|mlx|ib|hfi|qib|roce)\S*(?: port \d+)?)", near.name)
+    named = None if near.switch else _ADAPTER.fullmatch(near.name)
     rate = f"{width}x{speed}" if gbps else ""
-    return Cable(near, far, gbps, rate, named[1] if named else None, named[2] if named else None)
+    return Cable(near, far, gbps, rate, named[1] if named else None, named[2] + (named[3] or "") if named else None)
 
 
 def parse_ibnetdiscover(text: str) -> IbFabric:
     cables: dict[frozenset[tuple[str, str]], Cable] = {}
     described: set[str] = set()
+    listed: set[str] = set()
     mentioned: dict[str, bool] = {}
 
     def add(ends: list[tuple[bool, str, str, str]], width: str | None, speed: str | None) -> None:
@@ -72,11 +75,16 @@ def parse_ibnetdiscover(text: str) -> IbFabric:
             node = found
             described.add(node[2])
         elif node and (port := _PORT.match(line)):
+            listed.add(node[2])
             mentioned[port[4]] = port[3] == "S"
+            # A router inside a switch hangs on an inner port of one lane.
+            if node[1] == "Rt" or port[3] == "R":
+                continue
             own = node[1] == "Switch", (port[2] or node[2]).zfill(16), port[1], node[3] or ""
             add([own, (port[3] == "S", (port[6] or port[4]).zfill(16), port[5], port[7] or "")], port[8], port[9])
         elif pair := _PAIR.match(line):
             described.add(pair[3])
+            listed.add(pair[3])
             mentioned[pair[8]] = pair[6] == "SW"
             add(
                 [(pair[1] == "SW", pair[3], pair[2], pair[9]), (pair[6] == "SW", pair[8], pair[7], pair[10])],
@@ -84,8 +92,15 @@ def parse_ibnetdiscover(text: str) -> IbFabric:
             )
     if not described:
         raise ValueError(text.strip()[:80] or "no output")
-    absent = [switch for guid, switch in mentioned.items() if guid not in described]
-    return IbFabric(list(cables.values()), len(described), len(absent), sum(absent))
+    absent = [switch for guid, switch in mentioned.items() if guid not in listed]
+    return IbFabric(_without_namesakes(list(cables.values())), len(described), len(absent), sum(absent))
+
+
+def _without_namesakes(cables: list[Cable]) -> list[Cable]:
+    """Hosts that all call themselves localhost can't be told apart."""
+    counts = Counter((cable.host, cable.rail) for cable in cables)
+    shared = {host for (host, _), count in counts.items() if count > 1}
+    return [replace(cable, host=None, rail=None) if cable.host in shared else cable for cable in cables]
 
 
 def _parse_survey(text: str) -> IbFabric:

@@ -25,9 +25,10 @@ TOPICS = {
     "disk": r"I/O error,? (on )?dev (nvme|sd|md|dm-)|nvme nvme[0-9]+: (I/O .*timeout, reset|Disabling device)"
     r"|Remounting filesystem read-only|no available path - failing I/O",
 }
+_TOPICS = {topic: re.compile(pattern) for topic, pattern in TOPICS.items()}
 _GPU_LINES = r"Xid \(|NVRM: (GPU at PCI|GPU Board Serial|The NVIDIA GPU)"
 _ADDRESS = r"(?:[0-9a-fA-F]{4,8}:)?[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.\d)?"
-_STAMP = re.compile(r"^(?:.*? kernel: |kern *:\w+ *: \S+ |<\d>|\d+,\d+,\d+,\S*?;)?\s*(?:\[[\w :.,+-]*\d\] )?")
+_STAMP = re.compile(r"^(?:.*? kernel: |kern *:\w+ *: \S+ |<\d>|\d+,\d+,\d+,\S*?;)?\s*(?:\[[\w :.,+-]*\d\] ?){0,2}")
 
 
 @dataclass(frozen=True)
@@ -52,19 +53,22 @@ class KernelLog:
 def parse_kernel_log(text: str) -> KernelLog:
     log = KernelLog([], {topic: [] for topic in TOPICS}, [], {})
     named = None
-    for line in (_STAMP.sub("", line[:1000], count=1).strip() for line in text.splitlines()):
+    for whole in (line[:2000] for line in text.splitlines()):
+        topics = [topic for topic, pattern in _TOPICS.items() if pattern.search(whole)]
+        if not (topics or "NVRM" in whole or "Xid" in whole or "Serial Number" in whole):
+            continue
+        line = _STAMP.sub("", whole, count=1).strip()
         if gpu := re.search(rf"NVRM: (?:Xid \(|GPU at |The NVIDIA GPU |GPU )(?:PCI:)?({_ADDRESS})", line):
             named = pci_address(gpu[1])
-        if xid := re.search(rf"(S?)Xid \((?:PCI:)?({_ADDRESS})[^)]*\): (\d{{1,6}}),\s*(.*)", line):
+        if xid := re.search(rf"(S?)Xid \((?:PCI:)?({_ADDRESS})[^)]{{0,40}}\): +(\d{{1,6}}),\s*(.*)", line):
             detail = re.sub(r"^pid=[^,]*, (name=[^,]*, )?", "", xid[4])
             log.xids.append(Xid(pci_address(xid[2]), int(xid[3]), detail, bool(xid[1])))
         if named and (serial := re.search(r"GPU Board Serial Number: (\w+)", line)):
             log.serials[named] = serial[1]
-        for topic, pattern in TOPICS.items():
-            if re.search(pattern, line):
-                log.messages[topic].append(line)
-                if topic == "fallen-off" and named and named not in log.lost_gpus:
-                    log.lost_gpus.append(named)
+        for topic in topics:
+            log.messages[topic].append(line)
+        if "fallen-off" in topics and named and named not in log.lost_gpus:
+            log.lost_gpus.append(named)
     return log
 
 

@@ -26,6 +26,8 @@ class RdmaDevice:
     firmware: str
     board_id: str
     ports: dict[int, Port]
+    card: str = ""
+    """ibstat's system image GUID, which the devices of one card share."""
 
 
 def parse_devices(text: str) -> dict[str, RdmaDevice]:
@@ -75,28 +77,32 @@ def parse_ibstat(text: str) -> dict[str, dict[int, Port]]:
 def parse_ibstat_devices(text: str) -> dict[str, RdmaDevice]:
     """A port that is cut short is left out. `board_id` holds the CA type."""
     devices = {}
-    parts = re.split(r"^\s*(?:CA|Switch):? '([^'\n]+)'", text, flags=re.M)
+    parts = re.split(r"^[ \t]*(?:CA|Switch):? '([^'\n]+)'", text, flags=re.M)
     if len(parts) == 1 and text.strip():
         raise ValueError(text.strip()[:80])
+    has_layers = "Link layer" in text
     for name, body in zip(parts[1::2], parts[2::2], strict=True):
-        head, *blocks = re.split(r"^\s*Port (\d+):", body, flags=re.M)
-        ports = {int(n): _ibstat_port(lines) for n, lines in zip(blocks[::2], blocks[1::2], strict=True)}
+        head, *blocks = re.split(r"^[ \t]*Port (\d{1,4}):", body, flags=re.M)
         card = _ibstat_fields(head)
+        # Releases older than ConnectX-4 print no link layer. Anywhere else, a port without one is cut short.
+        old = not has_layers and not re.match(r"MT41(?:1[5-9]|[2-9])", card.get("CA type", ""))
+        ports = {int(n): _ibstat_port(lines, old) for n, lines in zip(blocks[::2], blocks[1::2], strict=True)}
         whole = {number: port for number, port in ports.items() if port}
-        devices[name] = RdmaDevice(card.get("Firmware version", ""), card.get("CA type", ""), whole)
+        devices[name] = RdmaDevice(
+            card.get("Firmware version", ""), card.get("CA type", ""), whole, card.get("System image GUID", "")
+        )
     return devices
 
 
 def _ibstat_fields(text: str) -> dict[str, str]:
-    return dict(re.findall(r"^[ \t]*([A-Z][\w ]*): +(\S+)", text, flags=re.M)[::-1])
+    return dict(re.findall(r"^[ \t]*([A-Z][\w ]*):[ \t]+(\S+)", text, flags=re.M)[::-1])
 
 
-def _ibstat_port(text: str) -> Port | None:
+def _ibstat_port(text: str, old: bool) -> Port | None:
     fields = _ibstat_fields(text)
-    # Old releases print no link layer.
-    layer = fields.get("Link layer", "InfiniBand" if len(fields.get("Port GUID", "")) == 18 else None)
+    layer = fields.get("Link layer", "InfiniBand" if old and len(fields.get("Port GUID", "")) == 18 else None)
     rate, lid = first_number(fields.get("Rate")), first_number(fields.get("Base lid"))
-    if layer not in ("InfiniBand", "IB", "Ethernet", "Unknown") or "State" not in fields or rate is None:
+    if layer not in ("InfiniBand", "IB", "Ethernet", "Unknown", "Unspecified") or "State" not in fields or rate is None:
         return None
     layer = "InfiniBand" if layer == "IB" else layer
     return Port(fields["State"], fields.get("Physical state", ""), rate, layer, int(lid or 0))

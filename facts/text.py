@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 
-_ESCAPE = re.compile(r"(?:\x1b|\^\[|\\(?:e|033|x1[bB]|u001[bB])|[\ufffd\u241b])?\[[0-9;]*m(?!lx\d)")
+# A paste may spell the escape out, or lose it.
+_ESCAPE = re.compile(r"(?:\x1b|\^\[|\\(?:e|033|x1[bB]|u001[bB])|[\ufffd\u241b])\[[0-9;]*[mK]|\[[0-9;]+m(?!lx\d)")
 
 
 def grep_tree(text: str) -> dict[str, dict[str, str]]:

@@ -96,7 +96,7 @@ def gpu_reset_needed(facts: Facts) -> Finding:
 @CHECKS.over(REPORT, "Run `nvidia-smi -e 1` and reboot. Without ECC, a flipped bit gives a wrong answer and no error.")
 def ecc_mode(facts: Facts) -> Finding:
     """ECC is on, except on GeForce and workstation cards, where it is off by default."""
-    if all(
+    if any(
         gpu.values.get("brand", "").startswith(("GeForce", "NVIDIA RTX", "Quadro")) for gpu in facts[REPORT].gpus[:1]
     ):
         return Verdict.NOT_APPLICABLE, "these are no data-centre GPUs"
@@ -206,7 +206,10 @@ def power_limit(facts: Facts) -> Finding:
 
     def fault(gpu: GpuState) -> Finding | None:
         limit, default = gpu.number("power_limit") or 0, gpu.number("power_limit_default") or 0
-        verdict = Verdict.FAIL if limit < highest else Verdict.WARN
+        alike = (
+            other.number("power_limit") or 0 for other in gpus if other.values.get("name") == gpu.values.get("name")
+        )
+        verdict = Verdict.FAIL if limit < max(alike) else Verdict.WARN
         return (verdict, f"capped at {limit:g} of {default:g} W") if limit < default else None
 
     return each_gpu(facts, ["power_limit"], fault, f"drawing {span(facts, 'power_draw')} of {highest:g} W")

@@ -18,7 +18,7 @@ def weigh(facts: Facts, xid: Xid) -> Finding | None:
     if xid.switch:
         verdict = Verdict.FAIL if xid.detail.startswith("Fatal") else Verdict.WARN
         # Each error is followed by lines of raw data under the same number.
-        told = xid.detail.startswith(("Fatal", "Non-fatal"))
+        told = not xid.detail.startswith(("Data", "Severity"))
         return (
             (verdict, f"{part(facts, xid.address, 'NVSwitch')}: SXid {xid.code}, {xid.detail[:100]}") if told else None
         )

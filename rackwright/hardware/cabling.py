@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, pairwise
 
 RailName = int | str
+# Keeps the search for pairs short on a fabric that follows no pattern.
+_MOST_ALIKE = 64
 
 
 @dataclass(frozen=True, order=True)
@@ -97,17 +99,40 @@ class Cabling:
     def misplaced(self) -> list[Flaw]:
         """Two cables that are each where the other belongs are a swap. A lone stray may be meant."""
         strays = {cable: leaf for host in self.by_host for cable, leaf in self._strays(host)}
-        flaws, swapped = [], set[Cable]()
+        crossing = defaultdict(list)
+        for cable, leaf in strays.items():
+            crossing[cable.far.device, leaf].append(cable)
+        pairs = [
+            (one, other)
+            for (at, due), own in crossing.items()
+            for one in own[:_MOST_ALIKE]
+            for other in crossing.get((due, at), [])[:_MOST_ALIKE]
+        ]
         # A host's own cables first, because that is the slip that people make.
-        for one, other in sorted(combinations(strays, 2), key=lambda pair: pair[0].host != pair[1].host):
-            crossed = strays[one] == other.far.device and strays[other] == one.far.device
-            if crossed and not {one, other} & swapped:
+        pairs.sort(key=lambda pair: pair[0].host != pair[1].host)
+        pairs += [(cable, other) for cable, leaf in strays.items() for other in self._unnamed_in_place_of(cable, leaf)]
+        flaws, swapped = [], set[Cable]()
+        for one, other in pairs:
+            if not {one, other} & swapped:
                 swapped |= {one, other}
                 flaws.append(Flaw(f"swap the cable from {one} with the cable from {other}", (one, other)))
-        for cable in (cable for cable in strays if cable not in swapped):
-            text = f"the cable from {cable} belongs on {self.names[strays[cable]]}, like that of its neighbours"
-            flaws.append(Flaw(text, (cable,), certain=False))
+        left = {cable: leaf for cable, leaf in strays.items() if cable not in swapped}
+        moves = defaultdict(set)
+        for cable, leaf in left.items():
+            moves[cable.far.device].add(leaf)
+        for cable, leaf in left.items():
+            text = f"the cable from {cable} belongs on {self.names[leaf]}, like that of its neighbours"
+            # Three cables, each in the next one's place, are two swaps.
+            ring = any(cable.far.device in moves.get(third, ()) for third in moves.get(leaf, ()))
+            flaws.append(Flaw(text, (cable,), certain=ring))
         return flaws
+
+    def _unnamed_in_place_of(self, stray: Cable, leaf: str) -> list[Cable]:
+        """An adapter with no description has no rail to go by, but it may sit on the port that this host always has."""
+        ports = [cable.far.port for cable in self.by_host[stray.host or ""].values() if cable != stray]
+        if len(ports) < 2 or len(set(ports)) > 1:
+            return []
+        return [cable for cable in self.downlinks[leaf] if not cable.host and cable.far.port == ports[0]]
 
     def _strays(self, host: str) -> Iterable[tuple[Cable, str]]:
         """Hosts that use much the same leaves are one unit, and should put each rail on the same leaf."""
@@ -122,22 +147,19 @@ class Cabling:
             votes = Counter(self.by_host[other][rail].far.device for other in voters)
             leaf, count = votes.most_common(1)[0]
             if len(voters) == 2 and count == 1:
-                # One against one. The host whose leaves run in the order of its rails is taken as right.
                 other = next(voter for voter in voters if voter != host)
-                if self._disorder(host) >= self._disorder(other) and len(own) > 1:
+                others = [self.by_host[third] for third in unit if third not in voters]
+                if len(own) > 1 and _oddness(own, others) >= _oddness(self.by_host[other], others):
                     yield cable, self.by_host[other][rail].far.device
             elif leaf != cable.far.device and count * 2 > len(voters):
                 yield cable, leaf
 
-    def _disorder(self, host: str) -> int:
-        cables = sorted(self.by_host[host].items(), key=lambda item: natural(str(item[0])))
-        return sum(natural(one.far.name) > natural(two.far.name) for (_, one), (_, two) in pairwise(cables))
-
     @cached_property
     def designed_uplinks(self) -> dict[str, dict[str, int]]:
         """For each leaf, the cables to each spine that most of the leaves around it have."""
+        leaves = set(self.leaves)
         counts = {
-            leaf: Counter(c.far.device for c in self.uplinks.get(leaf, ()) if c.far.device not in self.leaves)
+            leaf: Counter(c.far.device for c in self.uplinks.get(leaf, ()) if c.far.device not in leaves)
             for leaf in self.leaves
         }
         designed = {}
@@ -159,15 +181,27 @@ class Cabling:
             for leaf, designed in self.designed_uplinks.items()
         }
         flaws = []
+
+        def swap(one: Cable, other: Cable) -> None:
+            for cable, due in ((one, other), (other, one)):
+                own = gaps[cable.near.device]
+                own[cable.far.device] -= 1
+                own[due.far.device] += 1
+            text = f"at the spines, swap the cable from {one} with the cable from {other}"
+            flaws.append(Flaw(text, (one, other), (one.near.device, other.near.device)))
+
+        def lacks(leaf: str, spine: str) -> bool:
+            return gaps[leaf].get(spine, 0) < 0
+
+        # The ports show a swap even where it fills a gap, so that no spine has a cable too many.
+        for one, other in self._uplinks_on_each_others_ports:
+            crossed = lacks(one.near.device, other.far.device) and lacks(other.near.device, one.far.device)
+            if crossed and one.far.device != other.far.device:
+                swap(one, other)
         extras = [(leaf, spine) for leaf, own in gaps.items() for spine, gap in own.items() if gap > 0]
-        for (one, first), (other, second) in combinations(extras, 2):
-            if gaps[one].get(second, 0) < 0 < gaps[one][first] and gaps[other].get(first, 0) < 0 < gaps[other][second]:
-                for leaf, more, fewer in ((one, second, first), (other, first, second)):
-                    gaps[leaf][more] += 1
-                    gaps[leaf][fewer] -= 1
-                cables = _odd_cable(to(one, first)), _odd_cable(to(other, second))
-                text = f"at the spines, swap the cable from {cables[0]} with the cable from {cables[1]}"
-                flaws.append(Flaw(text, cables, (one, other)))
+        for (leaf, first), (peer, second) in combinations(extras, 2):
+            if lacks(leaf, second) and lacks(peer, first) and gaps[leaf][first] > 0 < gaps[peer][second]:
+                swap(_odd_cable(to(leaf, first)), _odd_cable(to(peer, second)))
         for leaf, own in gaps.items():
             designed = self.designed_uplinks[leaf]
             short = [
@@ -180,9 +214,37 @@ class Cabling:
         return flaws
 
     @cached_property
-    def slow_uplinks(self) -> list[Flaw]:
+    def _uplinks_on_each_others_ports(self) -> list[tuple[Cable, Cable]]:
+        designed = self.designed_uplinks
+        return _on_each_others_ports(
+            {leaf: [c for c in self.uplinks.get(leaf, ()) if c.far.device in designed[leaf]] for leaf in self.leaves}
+        )
+
+    @cached_property
+    def transposed(self) -> list[Flaw]:
+        """Two cables on each other's port of one switch. Traffic takes the same path, but the labels are wrong."""
+        hosts = _on_each_others_ports({host: list(own.values()) for host, own in self.by_host.items()})
         return [
-            Flaw(text, (cable,), (cable.near.device, cable.far.device))
+            Flaw(f"the cables from {one} and from {other} seem swapped, which changes no path", (one, other), (), False)
+            for one, other in (*hosts, *self._uplinks_on_each_others_ports)
+            if one.far.device == other.far.device
+        ]
+
+    @cached_property
+    def slow_uplinks(self) -> list[Flaw]:
+        """A switch with several cables, none of them faster, may just be older."""
+
+        def is_older(switch: str, gbps: float) -> bool:
+            rates = [cable.gbps or 0 for cable in (*self.uplinks[switch], *self.downlinks.get(switch, ()))]
+            return len(rates) > 1 and max(rates) <= gbps
+
+        return [
+            Flaw(
+                text,
+                (cable,),
+                (cable.near.device, cable.far.device),
+                certain=not any(is_older(end.device, cable.gbps or 0) for end in (cable.near, cable.far)),
+            )
             for cable, text in _slower_than_most([cable for cable in self.cables if cable.joins_switches])
         ]
 
@@ -208,6 +270,38 @@ class Cabling:
                 if rate:
                     ratios[leaf] = sum(cable.gbps or 0 for cable in self.downlinks[leaf]) / (cables * rate)
         return ratios
+
+
+def _oddness(own: Mapping[RailName, Cable], others: Sequence[Mapping[RailName, Cable]]) -> tuple[int, int]:
+    """Settles one host against one: by how few others use all of its leaves, then by the order of its leaves."""
+
+    def in_order(host: Mapping[RailName, Cable]) -> list[End]:
+        return [host[rail].far for rail in sorted(host, key=lambda rail: natural(str(rail)))]
+
+    ends = in_order(own)
+    leaves = {end.device for end in ends}
+    orders = [[end.device for end in in_order(other)] for other in others]
+    alike = [order for order in orders if leaves <= set(order)]
+    if alike:
+        return -len(alike), sum(alike[0].index(a.device) > alike[0].index(b.device) for a, b in pairwise(ends))
+    return 0, sum(natural(one.name) > natural(two.name) for one, two in pairwise(ends))
+
+
+def _on_each_others_ports(owners: Mapping[str, Sequence[Cable]]) -> list[tuple[Cable, Cable]]:
+    """A host mostly has the same port number on all of its leaves, and a leaf the same ones on all of its spines."""
+    odd = []
+    for cables in owners.values():
+        switches = len({cable.far.device for cable in cables})
+        counts = Counter(cable.far.port for cable in cables)
+        usual = {port for port, count in counts.items() if count >= 3 and count * 2 > switches}
+        if len(strange := [cable for cable in cables if cable.far.port not in usual]) <= 2 and usual:
+            odd += [(cable, usual) for cable in strange]
+    pairs, taken = [], set[Cable]()
+    for (one, own), (other, theirs) in combinations(odd, 2):
+        if one.far.port in theirs and other.far.port in own and not {one, other} & taken:
+            taken |= {one, other}
+            pairs.append((one, other))
+    return pairs
 
 
 def _odd_cable(bundle: Sequence[Cable]) -> Cable:

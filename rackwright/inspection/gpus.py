@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import asdict
 
-from rackwright.checks.check import Finding, Verdict, judge
+from rackwright.checks.check import Finding, Verdict, judge, worst
 from rackwright.checks.gpu_health import each_gpu, span
 from rackwright.checks.parts import part
 from rackwright.facts.gpu import TOPOLOGY, Topology, parse_topology
@@ -13,7 +13,21 @@ from rackwright.facts.kernel_log import KERNEL_LOG, parse_kernel_log
 from rackwright.facts.probe import Facts, Unobserved
 from rackwright.inspection.reading import Reading
 
-ERROR = r"NVIDIA-SMI has failed|Failed to initialize NVML|determine the device handle|ERR!|No devices were found"
+ERROR = (
+    r"NVIDIA-SMI has failed|Failed to initialize NVML|determine the device handle|No devices were found"
+    r"|^[ \t]*\|.*ERR!"
+)
+# On a live node, nvidia-smi and the PCIe counters show these, and they show whether it still holds.
+_ONLY_IN_A_LOG = {
+    "driver-start": {
+        r"NVRM: .{0,80}RmInitAdapter failed.*": Verdict.FAIL,
+        r"NVRM: (?:API mismatch|The NVIDIA probe routine (?:failed|was not called)).*": Verdict.WARN,
+    },
+    "pcie-errors": {
+        r"PCIe Bus Error: severity=Uncorrect\w+ \(Fatal\).*": Verdict.FAIL,
+        r"PCIe Bus Error: severity=(?:Uncorrect\w+ \(Non|Correct).*": Verdict.WARN,
+    },
+}
 
 
 def read_topology(text: str) -> Reading:
@@ -30,10 +44,21 @@ def read_topology(text: str) -> Reading:
             for gpu in rows
         },
     }
-    cut = len(rows) < len(topology.gpus) and f"{len(rows)} of {len(topology.gpus)} GPUs have their row"
+    cut = _missing_from_matrix(topology, text)
     if not rows:
         return Reading(data, cut or "it has no row")
-    return Reading(data, cut or None, {"gpu-nic-distance": _distance(topology, classes)}, {TOPOLOGY: topology})
+    return Reading(data, cut, {"gpu-nic-distance": _distance(topology, classes)}, {TOPOLOGY: topology})
+
+
+def _missing_from_matrix(topology: Topology, text: str) -> str | None:
+    """People leave the legends out on purpose, so only half of one counts."""
+    if len(topology.distances) < len(topology.gpus):
+        return f"{len(topology.distances)} of {len(topology.gpus)} GPUs have their row"
+    labels = set(re.findall(r"^[ \t]*(\S+)[ \t]+(?:X|PIX|PXB|PHB|NODE|SYS|SOC)\b", text, flags=re.M))
+    if (listed := len(labels - set(topology.gpus))) < len(topology.nics):
+        return f"{listed} of {len(topology.nics)} adapters have their row"
+    unnamed = [nic for nic in topology.nics if re.fullmatch(r"NIC\d+", nic)]
+    return f"the legend doesn't name {unnamed[0]}" if unnamed and "NIC Legend" in text else None
 
 
 def _distance(topology: Topology, classes: dict[str, str | None]) -> Finding:
@@ -53,6 +78,10 @@ def _distance(topology: Topology, classes: dict[str, str | None]) -> Finding:
 
 def read_report(text: str) -> Reading:
     report = parse_report(text)
+    before, _, last = text.rpartition("\n")
+    # Half a value is another value, and half a label may be all that there is of a GPU.
+    if last and before and "</" not in last and (report.cut_short or not report.gpus or not report.gpus[-1].values):
+        report = parse_report(before)
     data = {
         "driver_version": report.driver_version,
         "cuda_version": report.cuda_version,
@@ -63,8 +92,9 @@ def read_report(text: str) -> Reading:
     facts, listed = Facts({}, {REPORT: report}), len(report.gpus) + len(report.unreachable)
     fewer = listed < (report.attached or 0) and f"it has {listed} of {report.attached} GPUs"
     cut = fewer or ("the last GPU's part has no end" if report.cut_short else None)
-    # One GPU of several is also what -i gives.
-    reading = Reading(data, cut if report.cut_short or listed != 1 else None, known={REPORT: report})
+    # One GPU of several is also what -i gives, and so is any number in XML that has its end.
+    chosen = not report.cut_short and (listed == 1 or "</nvidia_smi_log>" in text)
+    reading = Reading(data, None if chosen else cut, known={REPORT: report})
     if fewer and not reading.cut_short:
         reading.findings["output-complete"] = Verdict.WARN, f"{fewer}, so it is cut short or was made with -i"
     for name, fields, fault, fine in (
@@ -100,28 +130,32 @@ def _link(gpu: GpuState) -> Finding | None:
     width, widest, speed, fastest = (
         gpu.number(f"pcie_{n}") or 0 for n in ("width", "width_max", "generation", "generation_max")
     )
-    # Clouds give some cards x8, and a GPU with its own link to the CPU has x1.
-    by_design = gpu.values.get("virtualisation", "None") != "None" and width >= 8
-    narrow = (
-        0 < width < widest
-        and not gpu.asleep
-        and not by_design
-        and not re.search(r"G[BH]\d00", gpu.values.get("name", ""))
-    )
+    fastest = min(fastest, gpu.number("pcie_generation_host") or fastest)
+    name, desktop = gpu.values.get("name", ""), _is_desktop(gpu)
+    # Clouds give some cards x8, small cards are made for it, and a GPU with its own link to the CPU has x1.
+    x8_will_do = gpu.values.get("virtualisation", "None") != "None" or re.search(r"\b(T4|L4|A2)\b", name)
+    by_design = (x8_will_do and width >= 8) or re.search(r"G[BH]\d+", name)
+    narrow = 0 < width < widest and not by_design and not (gpu.asleep and desktop)
     if narrow or (gpu.busy and 0 < speed < fastest):
         said = f"Gen{speed:g} x{width:g}, where Gen{fastest:g} x{widest:g} is possible"
-        return Verdict.WARN if _is_desktop(gpu) else Verdict.FAIL, said
+        if gpu.asleep:
+            return Verdict.WARN, f"{said}. It is idle, so look again under load"
+        return Verdict.WARN if desktop else Verdict.FAIL, said
     return None
 
 
 def _fabric(gpu: GpuState) -> Finding | None:
     state, status = gpu.values["fabric_state"], gpu.values.get("fabric_status", "N/A")
+    if state == "Completed" and "fabric_status" not in gpu.values:
+        return Verdict.UNVERIFIED, "Completed, with no status"
     return None if state == "Completed" and "success" in status.lower() else (Verdict.FAIL, f"{state}, {status}")
 
 
 def read_kernel_log(text: str) -> Reading:
     log = parse_kernel_log(text)
     data = {
+        "xid_codes": sorted({xid.code for xid in log.xids if not xid.switch}),
+        "sxid_codes": sorted({xid.code for xid in log.xids if xid.switch}),
         "xids": [asdict(xid) for xid in dict.fromkeys(log.xids)],
         "lost_gpus": log.lost_gpus,
         "messages": {topic: lines[-20:] for topic, lines in log.messages.items() if lines},
@@ -130,9 +164,13 @@ def read_kernel_log(text: str) -> Reading:
     lost = [f"{part(facts, address)} has fallen off the bus" for address in log.lost_gpus] or log.messages[
         "fallen-off"
     ][:1]
-    last = text.rstrip().rpartition("\n")[2]
-    cut = "its last Xid has no number" if "Xid" in last and not re.search(r"\): \d+,", last) else None
-    return Reading(data, cut, {"gpu-lost": judge(lost, "none is logged as lost")}, {KERNEL_LOG: log})
+    findings = {"gpu-lost": judge(lost, "none is logged as lost")}
+    for name, patterns in _ONLY_IN_A_LOG.items():
+        logged = ((verdict, said[0][:200]) for mark, verdict in patterns.items() if (said := re.search(mark, text)))
+        findings[name] = worst(logged, "nothing of the kind is logged")
+    unread = sum(bool(re.search(r"(NVRM: |\bS)Xid( \(|$)", line)) for line in text.splitlines()) - len(log.xids)
+    cut = f"{unread} of its Xid lines can't be read" if unread > 0 else None
+    return Reading(data, cut, findings, {KERNEL_LOG: log})
 
 
 def read_error(text: str) -> Reading:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from rackwright import catalog
 from rackwright.checks import acceptance
-from rackwright.checks.check import Finding, Verdict, judge
+from rackwright.checks.check import Finding, Verdict, worst
 from rackwright.checks.floors import SHARE, local_floor
 from rackwright.facts.nccl_log import NcclLog, parse_nccl_log
 from rackwright.facts.nccl_tests import NcclTest, parse_nccl_test
@@ -14,11 +14,18 @@ from rackwright.inspection.reading import Reading
 
 # Under this, latency still holds the figure down.
 _LARGE = 4 * 2**30
+_FATAL = re.compile(r"Got (?:CQE|completion)|Call to ibv_(?:modify_qp|reg_mr|create_)\w* failed|Duplicate GPU detected")
 
 
 def read_log(text: str) -> Reading:
-    log = parse_nccl_log(text)
+    before, _, last = text.rpartition("\n")
+    # What is left of such a line reads as a connection without GPUDirect.
+    torn = "via NET/" in last and "GDRDMA" not in last and "GDRDMA" in before
+    log = parse_nccl_log(before if torn else text)
     cut = None if log.finished_init or log.warnings else "it ends before NCCL has finished starting"
+    if not log.warnings and text.count("- Init START") > text.count("- Init COMPLETE"):
+        cut = "it ends before every rank has finished starting"
+    cut = "its last line has no end" if torn else cut
     return Reading(asdict(log), cut, _judge_log(log, log.crosses_nodes))
 
 
@@ -29,7 +36,8 @@ def _judge_log(log: NcclLog, crosses_nodes: bool | None) -> dict[str, Finding]:
         if log.on_sockets:
             said = f"{acceptance.transport(log)[1]}. This job stayed on one node, but one across nodes would be slow"
             found["nccl-transport"] = Verdict.WARN, said
-    return found | {"nccl-warnings": judge((said[:300] for said in log.warnings[:4]), "none", Verdict.WARN)}
+    fatal = [(Verdict.FAIL, said[:300]) for said in log.warnings if _FATAL.search(said)]
+    return found | {"nccl-warnings": worst(fatal[:4] or [(Verdict.WARN, w[:300]) for w in log.warnings[:4]], "none")}
 
 
 def read_test(text: str) -> Reading:

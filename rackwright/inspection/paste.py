@@ -7,44 +7,68 @@ from collections import defaultdict
 from rackwright.errors import BadInput
 from rackwright.facts.text import without_colour
 
+_PACKED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
 _CONTROL = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]*\x07|[()][A-Z0-9])|[\x00\x07\x08\ufeff\u200b]")
-_PREFIX = re.compile(
-    r"^(?:"
+_TYPOGRAPHY = {"\xa0": " ", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2013": "-", "\u2014": "-"}
+_DECORATION = re.compile(
+    r"(?:"
     r" {0,3}> ?"  # a quotation
-    r"|\d{4}-\d\d-\d\dT[\d:.]+Z (?:std(?:out|err) F )?"  # docker logs -t, and CI
-    r"|\[\d+,\d+\]<std\w+>: ?|\[[\w.@-]+,\d+\]<std\w+>: ?"  # mpirun --tag-output
-    r"|\[(?:rank|default|trainer) ?\d{1,5}\]:? ?"  # torchrun
-    r'|\[\d{1,5}\]:? (?!\s*")'  # MPICH's -l, and not a port of ibnetdiscover'
-    r"| {0,4}\d{1,5}: "  # srun --label
-    r"|\([\w .:]*pid=\d+[^)\n]*\) "  # Ray and vLLM
-    r"|\[pod/[^\]\n]+\] "  # kubectl logs --prefix
-    r")+",
-    re.M,
+    r"|\d{4}-\d\d-\d\dT[\d:.]+Z (?!\S+ kernel: )(?:std(?:out|err) F )?"  # docker logs -t, and CI
+    r"|\[\d{4}-\d\d-\d\d[ T][\d:.,]+Z?\] (?!\S+ kernel: )"  # Jenkins, and ts
+    r")*"
 )
-_HOST = re.compile(r"([A-Za-z0-9][\w.-]*):(?: |$)")
-_NO_HOSTS = ("NVRM", "kernel")
+_RANK = re.compile(
+    r"\[[\w.@-]+,\d+\]<std\w+>: ?"  # mpirun --tag-output
+    r"|\[(?:rank|default|trainer) ?\d{1,5}\]:? ?"  # torchrun
+    r'|\[\d{1,5}\]:?(?: (?!\s*["(])|$)'  # MPICH's -l, and not a port of ibnetdiscover
+    r"| {0,4}\d{1,5}:(?: |$)"  # srun --label
+    r"|\([\w .:]{0,60}pid=\d+[^)]{0,60}\) "  # Ray and vLLM
+    r"|\[pod/[^\]]+\] ?"  # kubectl logs --prefix
+    r"|[\w.-]+[-_]\d+ +\|(?: |$)"  # docker compose
+)
+_HOST = re.compile(r"(?!NVRM|kernel|nvidia|mlx\d)[A-Za-z0-9][\w.-]*:(?: |$)")
+_LONGEST_LINE = 20_000
 
 
 def tidy(content: bytes, name: str) -> str:
+    if content.startswith(_PACKED):
+        raise BadInput(f"{name} is compressed. Unpack it first, as in `zcat FILE | rackwright inspect -`.")
     # PowerShell's > writes UTF-16.
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = content.decode("utf-16" if wide else "utf-8-sig", "replace")
-    if content.startswith((b"\x1f\x8b", b"PK\x03\x04")):
-        raise BadInput(f"{name} is compressed. Unpack it first, as in `zcat FILE | rackwright inspect -`.")
-    text = re.sub(r"\r+\n?", "\n", text).replace("\xa0", " ")
-    lines = without_colour(_CONTROL.sub("", text)).split("\n")
-    return "\n".join(_PREFIX.sub("", line[:20_000]).rstrip() for line in lines) + "\n"
+    # A driver's binary holds every message that it can log. NULs prove nothing: a crash leaves them in a log.
+    if len(re.findall("[\x01-\x06]", text[:4096])) > 16:
+        raise BadInput(f"{name} is not text. Give it a tool's saved output, and for a journal that of `journalctl -k`.")
+    text = re.sub(r"\r+\n?", "\n", text)
+    for typeset, plain in _TYPOGRAPHY.items():
+        text = text.replace(typeset, plain)
+    # XML may come on one line.
+    lines = without_colour(_CONTROL.sub("", text)).replace("><", ">\n<").split("\n")
+    return "\n".join(_DECORATION.sub("", line[:_LONGEST_LINE], count=1).rstrip() for line in lines)
 
 
-def by_host(text: str) -> dict[str, str]:
-    """pdsh and clush put the host before every line. Without that, all is under the empty name."""
-    lines = [line for line in text.split("\n") if line.strip()]
-    named = [
-        (found[1], line[found.end() :]) for line in lines if (found := _HOST.match(line)) and found[1] not in _NO_HOSTS
-    ]
-    hosts = defaultdict(list)
-    for host, rest in named:
-        hosts[host].append(rest)
-    if len(named) < max(4 * len(hosts), 0.8 * len(lines), 1):
-        return {"": text}
-    return {host: "\n".join(own) + "\n" for host, own in hosts.items()}
+def by_origin(text: str) -> tuple[str, dict[str, str]]:
+    """The text without the host or the rank before each line, and each one's own text if nearly all lines have one."""
+    lines = text.split("\n")
+    filled = sum(map(bool, lines))
+
+    def labels_all(origins: list[str]) -> bool:
+        named = list(filter(None, origins))
+        return len(named) >= max(4 * len(set(named)), 0.8 * filled, 1)
+
+    # A word and a colon start many a line, so hosts count only where pdsh or clush has put one on each.
+    hosts = [found[0] if (found := _HOST.match(line)) else "" for line in lines]
+    with_hosts = labels_all([host.strip() for host in hosts])
+    origins, rests = [], []
+    for line, host in zip(lines, hosts, strict=True):
+        origin, rest = (host, line[len(host) :]) if with_hosts and not _RANK.match(line) else ("", line)
+        while rank := _RANK.match(rest):
+            origin, rest = origin or rank[0], _DECORATION.sub("", rest[rank.end() :], count=1)
+        origins.append(re.sub(r"<std\w+>", "", origin).strip(" :|[]()"))
+        rests.append(rest)
+    own = defaultdict(list)
+    if labels_all(origins):
+        for origin, rest in zip(origins, rests, strict=True):
+            if origin:
+                own[f"rank {origin}" if origin.isdecimal() else origin].append(f"{rest}\n")
+    return "\n".join(rests), {origin: "".join(said) for origin, said in own.items()}

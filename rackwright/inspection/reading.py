@@ -1,7 +1,7 @@
 """What one saved output holds, and what the checks make of it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rackwright.checks import CHECKS, Result, Verdict
@@ -11,8 +11,16 @@ from rackwright.facts.probe import Facts, Probe
 
 INSPECTION_CHECKS: dict[str, tuple[str, str]] = {
     "output-complete": ("The output is not cut short.", "What is missing was not checked. Save all of the output."),
+    "cabling-ports": (
+        "No two cables have each other's port on one switch, going by the ports that each has on its other switches.",
+        "It costs no bandwidth. Swap them back when it suits, or mend the labels.",
+    ),
+    "driver-start": (
+        "The kernel's log shows no GPU that the driver failed to start.",
+        "For RmInitAdapter, power-cycle the server, and call the vendor if it comes back. For an API mismatch, reboot.",
+    ),
     "nccl-warnings": (
-        "NCCL logged no warning.",
+        "NCCL logged no warning. One that ends a job, such as a completion error, fails.",
         "The first warning is usually the cause. Completion error 12 is a timeout: suspect routes, GIDs and QoS.",
     ),
 }
@@ -25,6 +33,9 @@ _REMEDIES = {
     "port-rate": "Check the cable and the switch port.",
     "gpu-count": "Read `dmesg | grep NVRM` on the node.",
 }
+_UNSEEN = "This output doesn't show it. Save all of the output, or run `rackwright verify` on the cluster."
+# One line settles each of these. Any other pass speaks for the missing part too.
+_SETTLED_EARLY = ("nccl-transport", "nccl-local")
 
 
 @dataclass
@@ -37,6 +48,16 @@ class Reading:
     """Every check that needs no more than one of these facts is run."""
 
     def results(self, host: str) -> Iterator[Result]:
+        for found in self._results(host):
+            if self.cut_short and found.verdict == Verdict.PASS and found.check not in _SETTLED_EARLY:
+                evidence = f"only for the part that is there: {found.evidence}"
+                yield replace(found, verdict=Verdict.UNVERIFIED, evidence=evidence, remedy=_UNSEEN)
+            elif found.verdict == Verdict.UNVERIFIED and found.check != "output-complete":
+                yield replace(found, remedy=_UNSEEN)
+            else:
+                yield found
+
+    def _results(self, host: str) -> Iterator[Result]:
         whole = (
             (Verdict.UNVERIFIED, f"it is cut short: {self.cut_short}")
             if self.cut_short
