@@ -1,12 +1,13 @@
 BIN := .venv/bin
 UV := .tools/bin/uv
 
-.PHONY: demo test lint install bench
+.PHONY: demo test lint install bench docs
 
 demo: install
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh scripts/demo.sh
 
 test: lint
+	@sh scripts/install-chromium.sh
 	$(BIN)/pytest
 
 lint: install
@@ -14,6 +15,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p rackwright
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python scripts/write_reference.py
 
 bench: install
 	$(BIN)/python benchmarks/first_install.py

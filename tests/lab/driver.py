@@ -2,6 +2,8 @@
 
 import json
 import re
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,11 +21,19 @@ systemctl show -p Id,InvocationID '*.service' | grep . | paste - - |
 cat /proc/irq/*/smp_affinity_list /sys/bus/pci/devices/*/config | sha256sum
 ip -br address; ip rule
 """
+_PARTS = r"""
+nvidia-smi -q | awk '/^GPU / { at = tolower(substr($2, 5)) } /Serial Number/ { print "gpu" n++ + 0, at, $NF }'
+cd /sys/bus/pci/devices; n=0
+for card in $(grep -l 0x1021 */device | cut -d/ -f1); do
+  echo "rail$n $card $(grep -aoE 'MT26X[0-9]+' $card/vpd)"; n=$((n + 1))
+done
+"""
 
 
 class RunningLab:
     def __init__(self, name, env):
         self.env = {"RACKWRIGHT_LAB": name, **env}
+        self.parts = {}
 
     def up(self, spec):
         done = self.cli("lab", "up", spec)
@@ -69,6 +79,61 @@ class RunningLab:
             for result in self.verify(*flags)[1]
             if result["verdict"] not in ("pass", "not-applicable")
         }
+
+    def accept(self, *flags):
+        done = self.cli("accept", self.spec, "--json", *flags)
+        return done.returncode, json.loads(done.stdout)["results"]
+
+    def discover(self, *arguments):
+        path = Path(tempfile.mkdtemp(dir=self.spec.parent), "found.yaml")
+        done = self.cli("discover", *arguments, "--ssh-config", self.spec.with_name("ssh_config"), "--out", path)
+        assert done.returncode == 0, done.output
+        return path
+
+    def discover_unchanged(self, *arguments):
+        """The spec that it writes must be valid, and ask for no change."""
+        path = self.discover(*arguments)
+        assert self.cli("validate", path).returncode == 0
+        dry = self.cli("apply", "--dry", path)
+        assert dry.returncode == 0 and not re.search("will change|will stay pending", dry.output), dry.output
+        return path
+
+    def each(self, function, items):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(function, items))
+
+    @contextmanager
+    def broken(self, faults):
+        """By host. They are mended afterwards."""
+        try:
+            self.each(lambda host: [self.lab("fault", host, name) for name in faults[host]], faults)
+            yield
+        finally:
+            self.each(lambda host: self.lab("fault", host, "mend"), faults)
+
+    def learn_parts(self, host):
+        """The address and serial number of each GPU and rail, from the node's own tools."""
+        self.parts[host] = {name: rest for name, *rest in map(str.split, self.ssh(host, _PARTS).splitlines())}
+
+    def hold_to(self, outcome, expected):
+        """Exactly the expected findings, by host, and the first of each names its part and no other."""
+        status, results = outcome
+        found = {(r["host"].partition(".")[0], r["check"]): r for r in results if r["remedy"]}
+        unverified = {host for (host, _), result in found.items() if result["verdict"] == "unverified"}
+        assert unverified == {host for host, own in expected.items() if own.blinds}, list(found.values())
+        verdicts = {key: result["verdict"] for key, result in found.items() if result["verdict"] != "unverified"}
+        wanted = {(host, check): verdict for host, own in expected.items() for check, verdict in own.findings.items()}
+        assert verdicts == wanted, [(key, found[key]["evidence"]) for key in verdicts]
+        assert status == (1 if "fail" in wanted.values() else 3 if unverified else 0)
+        for host, own in expected.items():
+            evidence = next((found[host, check]["evidence"] for check in own.findings), "")
+            assert own.says in evidence
+            named = [name for name, (address, _) in self.parts[host].items() if address in evidence]
+            assert not own.part or named == own.part.split(), evidence
+            for address, serial in (self.parts[host][name] for name in (own.part or "").split()):
+                # A GPU that is gone can't say where it sits.
+                place = "" if own.blinds else r"(module|PCIe Slot) \d+, "
+                assert re.search(rf"{address} \({place}serial {serial}\)", evidence), evidence
 
     def edit_spec(self, change):
         spec = yaml.safe_load(self.spec.read_text())

@@ -4,9 +4,10 @@ import subprocess
 
 import pytest
 
-from rackwright.checks import CHECKS
 from rackwright.lab.sim.faults import FAULTS
-from rackwright.spec import model
+from rackwright.spec.model import Section
+from scripts.write_reference import PAGES
+from tests.lab import expectations
 from tests.support import EXAMPLES, ROOT, SHARED, command, needs_shared
 from tests.unit.specs import SMALL, spec
 
@@ -105,12 +106,39 @@ def test_the_lab_says_why_it_cannot_run_without_root():
     assert "needs root" in done.output or "needs Linux" in done.output
 
 
-def test_the_docs_name_every_check_fault_and_spec_key():
-    sections = [value for value in vars(model).values() if isinstance(value, type) and issubclass(value, model.Section)]
-    for page, names in {
-        "checks": [check.name for check in CHECKS],
-        "lab": FAULTS,
-        "spec": {key for section in sections for key in section.model_fields},
-    }.items():
-        text = (ROOT / f"docs/{page}.md").read_text()
-        assert [name for name in names if not re.search(rf"\b{name}[`:.]", text)] == []
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        (["gpu-[2-1]"], 2, "runs backwards"),
+        (["127.0.0.1:1", "--user", "a b"], 2, "a user name"),
+        (["127.0.0.1:1", "--out", "README.md"], 2, "overwrites nothing"),
+        (["127.0.0.1:1", "--key", "no-such-key"], 2, "no-such-key"),
+        (["127.0.0.1:1"], 1, "No spec was written"),
+    ],
+)
+def test_discover_says_why_it_writes_no_spec(arguments, status, said):
+    done = command("rackwright", "discover", *arguments)
+    assert (done.returncode, done.stdout, said in done.stderr) == (status, "", True), done.output
+
+
+def test_the_reference_pages_are_current():
+    assert [name for name, page in PAGES.items() if (ROOT / "docs" / name).read_text() != page()] == [], (
+        "run `make docs`"
+    )
+
+
+def test_the_docs_name_every_spec_key():
+    sections = [Section]
+    for section in sections:
+        sections += section.__subclasses__()
+    text = (ROOT / "docs/spec.md").read_text()
+    assert {
+        key for section in sections for key in section.model_fields if not re.search(rf"\b{key}[`:.]", text)
+    } == set()
+
+
+def test_every_lab_fault_has_a_test():
+    tabled = {name for table in vars(expectations).values() if isinstance(table, dict) for name in table}
+    tests = "".join(path.read_text() for path in (ROOT / "tests/lab").glob("*.py"))
+    assert [name for name in FAULTS if name not in tabled and f'"{name}"' not in tests] == []
+    assert len(command("rackwright", "lab", "faults").stdout.splitlines()) == len(FAULTS) >= 50

@@ -8,6 +8,7 @@ import pytest
 from rackwright.checks import CHECKS, Verdict
 from rackwright.facts import nccl, network, nic, numa, pci, rdma, software, system
 from rackwright.facts.gpu import COMPUTE_APPS, GPU_USERS
+from rackwright.facts.health import health_probes
 from rackwright.facts.node import NODE_PROBES
 from rackwright.facts.probe import Facts, Probe, Reading, ToolFailed, Unobserved, bulk_script, parse_bulk
 from rackwright.roles.context import Context
@@ -57,7 +58,8 @@ def test_the_probes_that_need_no_gpu_understand_this_real_kernel():
 def test_no_check_passes_on_a_node_that_says_nothing_sensible(load, kind, reading):
     fabric = {"kind": kind} | ({"subnet": "198.19.0.0/16"} if kind == "roce" else {})
     cluster = load(spec(fabric=fabric, serving=[{"name": "m", "model": SMALL}]))
-    facts = Facts({probe.name: reading for probe in NODE_PROBES[kind] if reading})
+    probes = [*NODE_PROBES[kind], *health_probes(cluster, cluster.nodes["gpu1.example"])]
+    facts = Facts({probe.name: reading for probe in probes if reading})
     context = Context(cluster, cluster.nodes["gpu1.example"], facts)
     assert [check.name for check in CHECKS if check.run(context).verdict == Verdict.PASS] == []
 

@@ -42,15 +42,14 @@ def tool(*words: str) -> str:
 
 
 def shared_object(soname: str) -> bytes:
-    """An ELF library with nothing in it but its name, which is enough for the real ldconfig."""
-    dynamic_at, strings_at, strings = 64 + 2 * 56, 64 + 2 * 56 + 64, f"\0{soname}\0".encode()
+    """An ELF library with a name and no symbols, which the real ldconfig and the real loader accept."""
+    dynamic_at, symbols_at, strings_at, strings = 176, 272, 296, f"\0{soname}\0".encode()
     size = strings_at + len(strings)
-    header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack(
-        "<HHIQQQIHHHHHH", 3, 62, 1, 0, 64, 0, 0, 64, 56, 2, 0, 0, 0
-    )
-    segments = [(1, 4, 0, 0, 0, size, size, 4096), (2, 4, dynamic_at, dynamic_at, dynamic_at, 64, 64, 8)]
-    dynamic = struct.pack("<8Q", 5, strings_at, 10, len(strings), 14, 1, 0, 0)
-    return header + b"".join(struct.pack("<IIQQQQQQ", *segment) for segment in segments) + dynamic + strings
+    header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack("<HHIQQQIHHHHHH", 3, 62, 1, 0, 64, 0, 0, 64, 56, 2, 0, 0, 0)
+    segments = [(1, 6, 0, 0, 0, size, size, 4096), (2, 6, dynamic_at, dynamic_at, dynamic_at, 96, 96, 8)]
+    # STRTAB, STRSZ, SONAME, SYMTAB, SYMENT and the end.
+    dynamic = struct.pack("<12Q", 5, strings_at, 10, len(strings), 14, 1, 6, symbols_at, 11, 24, 0, 0)
+    return header + b"".join(struct.pack("<IIQQQQQQ", *segment) for segment in segments) + dynamic + bytes(24) + strings
 
 
 def _unit(name: str, body: str) -> dict[str, str]:

@@ -36,7 +36,9 @@ def _matrix(by_host: dict[str, list[Result]]) -> _Matrix:
         alike[tuple((r.check, _word(r)) for r in results) if len(by_host) > _UNFOLDED else host].append(host)
     columns = [{result.check: result for result in by_host[hosts[0]]} for hosts in alike.values()]
     rows = {check: [own.get(check) for own in columns] for check in dict.fromkeys(c for own in columns for c in own)}
-    troubled = {check: row for check, row in rows.items() if findings(filter(None, row))}
+    # A node that could not be reached would otherwise put every check among those to look at.
+    seen = [own for own in columns if any(r.verdict != Verdict.UNVERIFIED for r in own.values())]
+    troubled = {check: row for check, row in rows.items() if findings(own[check] for own in seen if check in own)}
     return _Matrix(list(alike.values()), troubled, {check: row for check, row in rows.items() if check not in troubled})
 
 
