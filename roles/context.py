@@ -6,7 +6,7 @@ from functools import cached_property
 
 from rackwright.facts.network import NETWORK
 from rackwright.facts.pci import TREE
-from rackwright.facts.probe import Facts, ToolFailed
+from rackwright.facts.probe import Facts, ToolFailed, Unobserved
 from rackwright.facts.rdma import DEVICES, Port
 from rackwright.facts.system import SYSTEM, System
 from rackwright.hardware.rails import Rail, rail_map
@@ -41,8 +41,11 @@ class Context:
     def rails(self) -> tuple[Rail, ...]:
         if not self.node.nic:
             return ()
-        management = self.facts[NETWORK].management
-        return rail_map(self.facts[TREE], self.node.nic.device_id, management, self.node.settings.nics.pci)
+        tree, management = self.facts[TREE], self.facts[NETWORK].management
+        # Each rail is numbered after its GPU, so the others would be mistaken for their neighbours.
+        if len(tree.gpus) < self.node.rail_count:
+            raise Unobserved(f"the rails can't be told apart with only {len(tree.gpus)} GPUs on the bus")
+        return rail_map(tree, self.node.nic.device_id, management, self.node.settings.nics.pci)
 
     def port(self, rail: Rail) -> Port:
         device = self.facts[DEVICES].get(rdma_name(rail))

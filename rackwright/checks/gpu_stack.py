@@ -120,7 +120,7 @@ def p2p_matrix(facts: Facts) -> Finding:
     counts = Counter(path for own in paths.values() for path in own)
     best = max((path for path in counts if path.startswith("NV")), key=lambda path: int(path[2:]), default=None)
     # Bridged pairs and the V100's mesh differ by design, and have fewer links a pair.
-    if not best or int(best[2:]) < 6 or counts[best] * 3 <= counts.total():
+    if not best or int(best[2:]) < 6 or counts[best] * 2 <= counts.total():
         return Verdict.NOT_APPLICABLE, f"no NVSwitch joins these GPUs ({', '.join(sorted(counts)) or 'there is one'})"
     addresses = {f"GPU{gpu.index}": gpu.address for gpu in facts.maybe(GPUS) or ()}
     cut_off = [gpu for gpu, own in paths.items() if best not in own]

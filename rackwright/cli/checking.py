@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Everything = Annotated[bool, typer.Option("--all", help="Show what passed too.")]
 Junit = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a report as one HTML page.")]
-_LARGEST_INPUT = 500_000_000
+_LARGEST_INPUT = 50_000_000
 
 
 def _load(spec: Path, limit: list[str] | None) -> tuple["Cluster", list[str]]:
@@ -187,7 +187,9 @@ def inspect(
     except OSError as error:
         raise BadInput(f"can't read {name}: {error.strerror}. Give a file of saved output, or - for stdin.") from None
     if len(content) > _LARGEST_INPUT:
-        raise BadInput(f"{name} has over {_LARGEST_INPUT // 10**6} MB. Give the part that matters.")
+        raise BadInput(
+            f"{name} has over {_LARGEST_INPUT // 10**6} MB. Give the part that matters, as in `tail -c 40M FILE | rackwright inspect -`."
+        )
     found = inspection.inspect(content, name if file == "-" else Path(name).name)
     if not as_json:
         print(f"{name} is {found.kind}.\n")

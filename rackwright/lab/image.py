@@ -22,7 +22,8 @@ _NEED_A_REAL_FABRIC = ("sminfo", "opensm", "saquery", "ibnetdiscover")
 _UNWANTED_UNITS = ["apt-daily.timer", "apt-daily-upgrade.timer", "console-getty.service", "systemd-logind.service"]
 
 _FILES = {
-    "/opt/hardware/run": "#!/bin/sh\nPYTHONPATH=/opt/hardware exec /usr/bin/python3 -PSs "
+    "/opt/hardware/run": '#!/bin/sh\n[ ! -f "/run/hardware/answers/$*" ] || exec cat "/run/hardware/answers/$*"\n'
+    "PYTHONPATH=/opt/hardware exec /usr/bin/python3 -PSs "
     '-X pycache_prefix=/var/cache/hardware -m sim "$@"\n',
     "/usr/bin/uname": "#!/bin/sh\nread -r release </run/hardware/release\n"
     '[ "$*" != -r ] || exec echo "$release"\n'

@@ -39,6 +39,10 @@ def supervise(lab: Lab) -> None:
         "link add fabric mtu 9216 up type bridge",
         *(f"address add {gateway} dev fabric" for gateway in blueprint["gateways"]),
     )
+    if blueprint["gateways"]:
+        # These belong to the lab's own network namespace.
+        for name, value in {"fabric/forwarding": 1, "fabric/send_redirects": 0, "all/send_redirects": 0}.items():
+            Path("/proc/sys/net/ipv4/conf", name).write_text(f"{value}\n")
     services.in_background(
         services.serve_mirror, Path(blueprint["mirror"]), Path(blueprint["model"]), blueprint["models"]
     )

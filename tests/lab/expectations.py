@@ -146,7 +146,7 @@ UNDER_TEST = {
     "nccl-no-rdma": E("nccl-transport nccl-pairs nccl-cluster", says="TCP sockets"),
     "nccl-no-gpudirect": E("nccl-gpudirect nccl-pairs nccl-cluster"),
     "silent-corruption": E("nccl-values"),
-    "nccl-tests-without-mpi": E("nccl-ranks nccl-local nccl-pairs nccl-cluster", says="separate jobs", blinds=True),
+    "nccl-tests-without-mpi": E("nccl-ranks nccl-local nccl-pairs nccl-cluster", says="separate jobs"),
     "power-brake": E("nccl-local nccl-pairs nccl-cluster", says="under the floor of 420"),
 }
 

@@ -106,10 +106,8 @@ def test_an_interrupted_soak_runs_as_no_root_and_leaves_nothing_behind(roce_lab)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as running:
         soaking = (line for line in running.stdout if line.startswith("Soaking"))
         assert next(soaking) and next(soaking)
-        users = roce_lab.ssh(
-            "gpu-02",
-            "until pgrep -f '[s]im all_reduce' >/dev/null; do sleep 0.1; done; ps -o user:20= $(pgrep -f '[s]im all_reduce')",
-        )
+        find = "until pid=$(pgrep -f '^/usr/bin/python3 .*sim all_reduce'); do sleep 0.1; done"
+        users = roce_lab.ssh("gpu-01", f"{find}; ps -o user:20= $pid")
         running.send_signal(signal.SIGINT)
         assert (running.stdout.read().strip(), running.wait(), users) == ("Interrupted.", 130, "rackwright-accept")
     assert [roce_lab.ssh(host, LEFT_BEHIND) for host in HOSTS] == [""] * 3

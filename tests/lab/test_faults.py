@@ -86,7 +86,7 @@ def test_a_gpu_that_is_gone_at_boot_and_a_driver_that_does_not_load(roce_lab):
     failed = {
         host: {check for (own, check), verdict in found.items() if (own, verdict) == (host, "fail")} for host in HOSTS
     }
-    assert failed["gpu-01"] == {"gpu-inventory", "rail-inventory", "nccl-hcas"}
+    assert failed["gpu-01"] == {"gpu-inventory"}
     assert failed["gpu-02"] == {"gpu-count", "driver-version", "fabric-manager", "peer-memory"}
     assert [key for key in found if key[0] == "gpu-03"] == []
     assert roce_lab.findings() == {}

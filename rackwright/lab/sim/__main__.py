@@ -3,6 +3,7 @@
 import sys
 from importlib import import_module
 
+from .answers import run_and_keep
 from .machine import Refusal
 
 TOOLS = {
@@ -44,7 +45,7 @@ TOOLS = {
 def main(tool: str, arguments: list[str]) -> None:
     module, _, function = TOOLS[tool].partition(".")
     try:
-        getattr(import_module(f".{module}", __package__), function)(arguments)
+        run_and_keep(tool, getattr(import_module(f".{module}", __package__), function), arguments)
     except Refusal as refusal:
         print(refusal, file=sys.stdout if refusal.on_stdout else sys.stderr)
         sys.exit(refusal.status)

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Any
 
 PROFILE = Path("/etc/hardware/profile.json")
 RUN = Path("/run/hardware")
+ANSWERS = RUN / "answers"
 LOAD = RUN / "load"
 _LIVE = RUN / "live.json"
 _KEPT = Path("/var/lib/hardware/kept.json")
@@ -103,6 +105,11 @@ class Machine:
     def rate(self, port: Device) -> int:
         return int(port["gbps"] * self.condition(port).get("rate_share", 1))
 
+    def ports_digest(self) -> str:
+        """Of all that the adapters' tools report."""
+        state = self.live.get("ports"), self.kept.get("firmware"), self.kept.get("faults")
+        return f"{zlib.crc32(json.dumps([state, list(map(self.condition, self.hcas))]).encode()):x}"
+
     def guid(self, port: Device) -> int:
         return 0xA088C20300000000 | int(self.profile["index"] + 1) << 16 | self.ports.index(port)
 
@@ -135,24 +142,32 @@ def changing() -> Iterator[Machine]:
         yield machine
         write(_LIVE, json.dumps(machine.live))
         write(_KEPT, json.dumps(machine.kept))
+        staged = ANSWERS.with_suffix(".next")
+        staged.unlink(missing_ok=True)
+        staged.symlink_to(ANSWERS.with_suffix(f".{machine.ports_digest()}"))
+        staged.replace(ANSWERS)
+
+
+def _processes() -> Iterator[tuple[int, str]]:
+    """Any of them may end while it is being looked at."""
+    for entry in Path("/proc").iterdir():
+        with suppress(OSError):
+            if entry.name.isdecimal():
+                yield int(entry.name), (entry / "comm").read_text().strip()
 
 
 def holders(prefix: str) -> dict[int, str]:
     """The name of each process that has such a file open."""
     found = {}
-    for descriptor in Path("/proc").glob("[0-9]*/fd/*"):
-        with suppress(OSError):
-            if str(descriptor.readlink()).startswith(prefix):
-                found[int(descriptor.parts[2])] = (descriptor.parents[1] / "comm").read_text().strip()
+    for pid, name in _processes():
+        with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+            if any(os.readlink(descriptor).startswith(prefix) for descriptor in descriptors):  # noqa: PTH115
+                found[pid] = name
     return found
 
 
 def is_running(program: str) -> bool:
-    for name in Path("/proc").glob("[0-9]*/comm"):
-        with suppress(OSError):
-            if name.read_text().strip() == program[:15]:
-                return True
-    return False
+    return any(name == program[:15] for _, name in _processes())
 
 
 def note_event(event: str) -> None:

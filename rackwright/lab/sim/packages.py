@@ -45,7 +45,9 @@ def shared_object(soname: str) -> bytes:
     """An ELF library with a name and no symbols, which the real ldconfig and the real loader accept."""
     dynamic_at, symbols_at, strings_at, strings = 176, 272, 296, f"\0{soname}\0".encode()
     size = strings_at + len(strings)
-    header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack("<HHIQQQIHHHHHH", 3, 62, 1, 0, 64, 0, 0, 64, 56, 2, 0, 0, 0)
+    header = b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack(
+        "<HHIQQQIHHHHHH", 3, 62, 1, 0, 64, 0, 0, 64, 56, 2, 0, 0, 0
+    )
     segments = [(1, 6, 0, 0, 0, size, size, 4096), (2, 6, dynamic_at, dynamic_at, dynamic_at, 96, 96, 8)]
     # STRTAB, STRSZ, SONAME, SYMTAB, SYMENT and the end.
     dynamic = struct.pack("<12Q", 5, strings_at, 10, len(strings), 14, 1, 6, symbols_at, 11, 24, 0, 0)

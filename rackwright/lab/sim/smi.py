@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-import uuid
+from functools import cache
 
 from . import nvidia
 from .gpu_report import print_report
@@ -54,11 +54,16 @@ def _bus_id(gpu: Device) -> str:
 
 
 def _uuid(machine: Machine, index: int) -> str:
-    return f"GPU-{uuid.UUID(int=machine.profile['index'] << 8 | index)}"
+    return f"GPU-00000000-0000-0000-0000-{machine.profile['index'] << 8 | index:012x}"
 
 
 def _title(machine: Machine, index: int) -> str:
     return f"GPU {index}: {machine.profile['gpu']['name']} (UUID: {_uuid(machine, index)})"
+
+
+@cache
+def _persistenced_runs() -> bool:
+    return is_running("nvidia-persistenced")
 
 
 def _gpu_fields(machine: Machine, index: int) -> dict[str, str]:
@@ -66,7 +71,7 @@ def _gpu_fields(machine: Machine, index: int) -> dict[str, str]:
     fabric = ("Completed", "Success") if machine.live.get("fabric") else ("In Progress", "N/A")
     state, status = fabric if nvidia.registers(machine) else ("N/A", "N/A")
     memory = model["memory_mib"] * machine.condition(machine.gpus[index]).get("memory_share", 1)
-    persistent = machine.live.get("persistence") and is_running("nvidia-persistenced")
+    persistent = machine.live.get("persistence") and _persistenced_runs()
     return {
         "index": str(index),
         "name": model["name"],

@@ -99,10 +99,10 @@ def switch_subnet_manager() -> None:
 
 @fault
 def clock_skew() -> None:
-    """The node's time server is 3 s wrong."""
+    """The node's clock is 3 s behind its time server, and chrony may not step it."""
     resynchronise = "systemctl restart chrony && chronyc waitsync 100 0 0 0.2 >/dev/null"
     with changing() as machine:
         machine.kept.setdefault("conditions", {}).setdefault("board", {})["time_error"] = 3
         wiring.publish(machine)
-    undo_with(resynchronise)
-    run("sh", "-c", resynchronise)
+    undo_with(f"sed -i 's/^#makestep/makestep/' /etc/chrony/chrony.conf; {resynchronise}")
+    run("sh", "-c", f"sed -i 's/^makestep/#&/' /etc/chrony/chrony.conf && {resynchronise}")
