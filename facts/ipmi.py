@@ -8,7 +8,7 @@ from rackwright.facts.probe import Probe
 # A discrete sensor's status is `ok` even when it reports a failure, so its text has to be read.
 _BAD_STATE = re.compile(
     r"failure|AC lost|out-of-range|Config Error|Redundancy (Lost|Degraded)|Non-Redundant"
-    r"|Uncorrectable|Thermal Trip|IERR",
+    r"|Uncorrectable|Thermal Trip|IERR|Transition to (Critical|Non-recoverable)|Drive Fault",
     re.I,
 )
 _POWER_ENTITIES = {10, 19, 21}
@@ -30,9 +30,10 @@ class Sensor:
 
     @property
     def failed(self) -> bool:
-        return self.status.endswith(("cr", "nr")) or bool(
-            _BAD_STATE.search(self.reading.replace("Failure Deasserted", ""))
-        )
+        # Some sensors are named after the failure, and only say whether it is so.
+        named = self.reading == "State Asserted" and re.search("fail|fault", self.name, flags=re.I)
+        said = _BAD_STATE.search(self.reading.replace("Failure Deasserted", ""))
+        return bool(named or said) or self.status.endswith(("cr", "nr"))
 
     @property
     def near_its_limit(self) -> bool:

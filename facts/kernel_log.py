@@ -13,8 +13,9 @@ TOPICS = {
     "nvlink-training": r"knvlink(DiscoverPostRxDetLinks|UpdatePostRxDetectLinkMask).*[Ff]ail",
     "peer-memory": r"nvidia-peermem .*ERROR",
     "slot-power": r"Detected insufficient power on the PCIe slot",
-    "adapter": r"mlx5_core .*(health compromised|[Ff]atal error|firmware internal error|ACCESS_REG.*failed)"
+    "adapter": r"mlx5_core .*(health compromised|[Ff]atal error|firmware internal error)"
     r"|Port module event\[error\]",
+    "register": r"mlx5_core .*ACCESS_REG.*failed",
     "machine-check": r"\[Hardware Error\]|EDAC .*[0-9] UE ",
     "overheat": r"CPU[0-9]+: (Core|Package) temperature (is )?above threshold",
     "lockup": r"soft lockup - CPU|hard LOCKUP|rcu.* (self-)?detected stall",
@@ -86,7 +87,8 @@ KERNEL_LOG = Probe(
 log | grep -aE {quote("|".join([_GPU_LINES, *TOPICS.values()]))} | awk '{{
   kind = $0
   if (/Xid/) kind = substr($0, 1, index($0, ",")) (/ Fatal/); else if (!/^NVRM/) gsub(/[0-9]+/, "", kind)
-  if (seen[kind]++ < 50) print }}'
+  if (seen[kind]++ < 50) print; else if (/Xid/) last[kind] = $0 }}
+  END {{ for (kind in last) print last[kind] ", " seen[kind] " times in all" }}'
 echo "lines read: $(log | head -n 1 | wc -l)"
 """,
     _parse_probe,

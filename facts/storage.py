@@ -26,6 +26,8 @@ class Mounts:
     """Mounted so, though fstab asks for writing."""
     absent: list[str]
     """In fstab, to be mounted at boot, and not mounted."""
+    dispensable: list[str]
+    """Marked nofail."""
 
 
 def parse_mounts(text: str) -> Mounts:
@@ -40,11 +42,18 @@ def parse_mounts(text: str) -> Mounts:
     return Mounts(
         read_only=[t for t, options in wanted.items() if "ro" not in options and "ro" in mounted.get(t, ())],
         absent=[t for t, options in wanted.items() if t[0] == "/" and t not in mounted and not optional & set(options)],
+        dispensable=[t for t, options in wanted.items() if "nofail" in options],
     )
 
 
+# fstab may name a target through a link. Only those that aren't found are resolved, because a dead mount would hang.
 MOUNTS = Probe(
-    "findmnt", "findmnt -rnso TARGET,OPTIONS -t noswap; echo --mounted--; findmnt -rno TARGET,OPTIONS", parse_mounts
+    "findmnt",
+    """findmnt -rnso TARGET,OPTIONS -t noswap | while read -r target options; do
+  case $target in /*) findmnt -rno TARGET | grep -qxF "$target" || target=$(realpath -m "$target") ;; esac
+  printf '%s %s\\n' "$target" "$options"
+done; echo --mounted--; findmnt -rno TARGET,OPTIONS""",
+    parse_mounts,
 )
 
 # By mount point: 0 when it answers. A dead server makes stat hang, and a dead FUSE daemon makes it fail.

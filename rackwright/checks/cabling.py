@@ -66,7 +66,8 @@ def _from_lldp(nodes: Mapping[str, Context]) -> list[Cable]:
 
 
 def _from_ibnetdiscover(nodes: Mapping[str, Context]) -> list[Cable]:
-    swept = [nodes[name] for name in surveyors(next(iter(nodes.values())).cluster) if name in nodes]
+    asked = surveyors(next(iter(nodes.values())).cluster)
+    swept = [node for name, node in nodes.items() if name in asked or IB_FABRIC.name in node.facts.readings]
     if not swept:
         raise Unobserved("neither of the nodes that sweep the fabric could be read")
     fabrics = [fabric for node in swept if (fabric := node.facts.maybe(IB_FABRIC))] or [swept[0].facts[IB_FABRIC]]

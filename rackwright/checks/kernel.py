@@ -89,8 +89,15 @@ _logged(
     "hca-errors",
     "adapter",
     Verdict.FAIL,
-    "No adapter has logged a firmware, register or cable module error.",
+    "No adapter has logged a firmware or cable module error.",
     "For a module error, replace the cable. Otherwise power-cycle the server, then update or replace the adapter.",
+)
+_logged(
+    "hca-register-errors",
+    "register",
+    Verdict.WARN,
+    "No adapter has refused access to a register.",
+    "A monitoring tool that asks an unused port does this. If it is a rail, update the adapter's firmware.",
 )
 _logged(
     "machine-check",

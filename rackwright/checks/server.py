@@ -192,8 +192,9 @@ def disk_space(context: Context) -> Finding:
 def mounts(context: Context) -> Finding:
     """Everything in /etc/fstab is mounted, and nothing has turned read-only."""
     found = context.facts[MOUNTS]
-    faults = [*(f"{t} is read-only" for t in found.read_only), *(f"{t} is not mounted" for t in found.absent)]
-    return judge(faults, "as /etc/fstab asks")
+    faults = [(Verdict.FAIL, f"{target} is read-only") for target in found.read_only]
+    faults += [(Verdict.WARN if t in found.dispensable else Verdict.FAIL, f"{t} is not mounted") for t in found.absent]
+    return worst(faults, "as /etc/fstab asks")
 
 
 @CHECKS.add(HEALTH, "Check the file server and the way to it, then mount it again.")

@@ -3,9 +3,10 @@
 import os
 import re
 import signal
-import sys
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatch
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -141,12 +142,21 @@ def accept(
     refuse_unwritable([junit, html, save_baseline], keep=[spec, spec.with_suffix(".lock")])
 
     def say(message: str) -> None:
-        print(printable(message), file=sys.stderr)
+        # The terminal may be gone, and the nodes must still be put back.
+        with suppress(OSError):
+            os.write(2, f"{printable(message)}\n".encode())
 
-    main = gevent.getcurrent()
-    # In the main greenlet, which then stops the tests and starts the replicas again.
+    main, signals = gevent.getcurrent(), count()
+
+    def interrupt() -> None:
+        """In the main greenlet, which then stops the tests and starts the replicas again."""
+        if next(signals):
+            say("Still putting the nodes back as they were.")
+        else:
+            gevent.kill(main, KeyboardInterrupt)
+
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        gevent.signal_handler(number, lambda: gevent.kill(main, KeyboardInterrupt))
+        gevent.signal_handler(number, interrupt)
     try:
         report = tests.accept(cluster, hosts, Options(allow_restart=allow_restart), seconds, saved, say)
     except KeyboardInterrupt:
@@ -187,9 +197,7 @@ def inspect(
     except OSError as error:
         raise BadInput(f"can't read {name}: {error.strerror}. Give a file of saved output, or - for stdin.") from None
     if len(content) > _LARGEST_INPUT:
-        raise BadInput(
-            f"{name} has over {_LARGEST_INPUT // 10**6} MB. Give the part that matters, as in `tail -c 40M FILE | rackwright inspect -`."
-        )
+        raise BadInput(f"{name} has over {_LARGEST_INPUT // 10**6} MB. Give its end, with `tail -c 40M` and -.")
     found = inspection.inspect(content, name if file == "-" else Path(name).name)
     if not as_json:
         print(f"{name} is {found.kind}.\n")

@@ -11,6 +11,7 @@ from rackwright.checks import CHECKS, Check, Result, Verdict
 from rackwright.checks.site import checks_of, waive
 from rackwright.errors import NodeError
 from rackwright.facts.health import SETTLING, health_probes, surveyors
+from rackwright.facts.ib_fabric import IB_FABRIC
 from rackwright.facts.probe import Facts, Unobserved
 from rackwright.plan.cluster import Cluster
 from rackwright.report.report import Report
@@ -51,7 +52,10 @@ def settled_results(node: Node, checks: Sequence[Check], patient: bool) -> list[
             node.say(f"waiting for {', '.join(sorted(unsettled))}")
         told = unsettled
         gevent.sleep(2)
-        node.refresh(also=[probe for probe in SETTLING if probe.name in node.context.facts.readings])
+        again = [probe for probe in SETTLING if probe.name in node.context.facts.readings]
+        # Its links may have come up after the others' sweep, so it makes one of its own.
+        missed = node.plan.fabric.kind == "infiniband" and unsettled == {"cabling-rails"}
+        node.refresh(also={*again, *[IB_FABRIC] * missed})
 
 
 def verify(cluster: Cluster, hosts: Sequence[str], on_step: Callable[[], None] = lambda: None) -> list[Result]:

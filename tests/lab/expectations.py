@@ -94,7 +94,7 @@ OF_ONE_NODE = {
     "swapping": E(warn="swap"),
     "nvme-dead": E("nvme disk-errors", says="nvme1 (0000:02:00.0, serial S00"),
     "disk-full": E("disk-space"),
-    "missing-mount": E("mounts", says="/scratch"),
+    "missing-mount": E(warn="mounts", says="/scratch"),
     "memlock-limit": E("memlock-limit"),
     "machine-check": E(warn="machine-check"),
     "cpu-overheats": E(warn="cpu-overheat"),

@@ -101,6 +101,22 @@ def test_a_busy_node_is_left_alone_and_an_unreachable_one_does_not_stop_the_rest
     assert (verdicts["gpu-02"]["nccl-local"], verdicts["gpu-02"]["nccl-pairs"]) == ("pass", "unverified")
 
 
+def test_a_node_that_dies_in_a_soak_fails_and_the_others_go_on(roce_lab):
+    command = [BIN / "rackwright", "accept", roce_lab.spec, "--json", "--soak", "12s"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as running:
+        next(line for line in running.stderr if line.startswith("dcgmi"))
+        roce_lab.lab("fault", "gpu-03", "power-off")
+        results = json.loads(running.communicate()[0])["results"]
+    roce_lab.lab("reboot", "gpu-03")
+    soaked = {(r["host"][:6], r["check"]): r["verdict"] for r in results if r["check"].startswith("soak-")}
+    assert soaked.pop(("gpu-03", "soak-all-reduce")) == "fail"
+    assert {(host, verdict) for (host, _), verdict in soaked.items()} == {
+        ("gpu-01", "pass"),
+        ("gpu-02", "pass"),
+        ("gpu-03", "unverified"),
+    }
+
+
 def test_an_interrupted_soak_runs_as_no_root_and_leaves_nothing_behind(roce_lab):
     command = [BIN / "rackwright", "accept", roce_lab.spec, "--soak", "1h"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as running:

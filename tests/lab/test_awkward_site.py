@@ -6,6 +6,7 @@ The tests run in order, on one lab.
 import threading
 
 import pytest
+import yaml
 
 from tests.support import command, command_lines
 
@@ -144,6 +145,13 @@ def test_the_replica_has_its_key_its_arguments_as_text_and_the_whole_node(lab):
     ).split("\n")
     assert words[-1] == 'a b"; $(touch /tmp/x) %h \\ $HOME'
     assert words[words.index("--tp-size") + 1] == "8"
+
+
+def test_discover_recovers_an_awkward_replica_and_reads_no_secret(lab):
+    lab.env["RACKWRIGHT_KEY_LLAMA"] = SECRETS["API_KEY"]
+    text = lab.discover_unchanged("good.example", "--sudo-password-env", "SUDO_PASSWORD").read_text()
+    assert_no_secret(text)
+    assert yaml.safe_load(text)["serving"][0]["arguments"] == yaml.safe_load(SPEC)["serving"][0]["arguments"]
 
 
 def test_the_original_of_a_replaced_file_is_kept(lab):

@@ -74,6 +74,17 @@ def test_unknown_hardware_gets_a_profile_and_the_lab_boots_its_twin(start_lab):
     assert twin.ssh("odd2", devices) == lab.ssh("odd2", devices)
 
 
+def test_cards_on_root_ports_pass_without_gpudirect(start_lab):
+    spec = yaml.safe_load(STRANGER)
+    del spec["profiles"], spec["overrides"]
+    spec["nodes"][0] |= {"hardware": "pcie-l40s-4x", "nics": {"model": "connectx-6", "count": 1}}
+    lab = start_lab(yaml.safe_dump(spec))
+    lab.deploy("-y")
+    status, results = lab.accept()
+    assert (status, {r["check"] for r in results if r["verdict"] != "pass"}) == (0, {"nccl-gpudirect"})
+    assert [result for result in results if result["remedy"]] == []
+
+
 def test_a_twin_of_a_catalog_server_has_its_layout(infiniband_lab):
     (profile,) = yaml.safe_load(infiniband_lab.discover("gpu-01.example", "--twin").read_text())["profiles"].values()
     assert (profile["gpu"], profile["nic"], profile["nvswitches"]) == ("a100-sxm4-80gb", "connectx-7", 6)

@@ -60,6 +60,15 @@ def test_an_installed_copy_finishes_the_job_and_runs_the_post_checks(lab, tmp_pa
     ]
 
 
+def test_idle_cards_at_pcie_gen1_are_no_fault_and_one_node_can_be_accepted(lab):
+    assert "2.5 GT/s" in lab.ssh("left", "cat /sys/bus/pci/devices/*/current_link_speed")
+    assert lab.findings() == {}
+    status, results = lab.accept("--allow-restart")
+    passed = {result["check"] for result in results if result["verdict"] == "pass"}
+    assert (status, passed) == (0, {"node-idle", "accept-tools", "nccl-ranks", "nccl-values"})
+    lab.discover_unchanged("left.example")
+
+
 def test_the_labs_inventory_and_the_stages_that_only_read(lab):
     before = lab.snapshot("left")
     done = command("pyinfra", "-y", "inventory/lab.py", "deploys/preflight.py", "deploys/checks.py", env=lab.env)

@@ -45,6 +45,12 @@ def test_a_second_run_changes_nothing_with_or_without_the_peers(lab):
     assert lab.lock.read_bytes() == lock
 
 
+def test_a_discovered_spec_keeps_the_subnet_managers_where_they_are(lab):
+    spec = yaml.safe_load(lab.discover_unchanged("node[1-4].example").read_text())
+    assert spec["nodes"] == [{"hosts": "node[1-4].example", "hardware": "hgx-a100-80g", "nics": {"count": 2}}]
+    assert (spec["fabric"]["subnet_manager"], spec["ofed"]["kind"]) == ("nodes", "mlnx-ofed")
+
+
 def test_the_standby_takes_over_and_the_master_comes_back_by_itself(lab):
     before, lock = lab.snapshot("node2"), lab.lock.read_bytes()
     lab.lab("fault", "node1", "power-off")
@@ -63,7 +69,9 @@ def test_faults_in_the_hardware_fail_the_right_checks(lab):
     assert lab.findings() == {
         ("node3", "port-state"): "fail",
         ("node3", "subnet-manager"): "fail",
+        ("node3", "optics-present"): "fail",
         ("node4", "nvlink-state"): "fail",
+        ("node4", "p2p-matrix"): "fail",
     }
     lab.lab("fault", "node3", "mend")
     lab.lab("fault", "node4", "mend")

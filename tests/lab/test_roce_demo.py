@@ -2,11 +2,14 @@
 
 import json
 import re
+import signal
+import subprocess
 import threading
 
 import pytest
+import yaml
 
-from tests.support import EXAMPLES, SHARED, command
+from tests.support import BIN, EXAMPLES, SHARED, command
 
 HOSTS = ("gpu-01", "gpu-02")
 FOUR_FAULTS = ("edit-nccl-conf", "stop-fabric-manager", "clear-pfc", "move-irq")
@@ -143,6 +146,35 @@ def test_the_post_checks_pass_and_can_fail(lab):
     assert lab.deploy("-y", deploy="deploys/driver.py").changed("gpu-02") == {"driver: persistence mode"}
 
 
+def test_a_discovered_spec_names_the_model_and_asks_for_no_change(lab):
+    (found,) = yaml.safe_load(lab.discover_unchanged("gpu-[01-02].example").read_text())["serving"]
+    assert found["model"] == yaml.safe_load(lab.spec.read_text())["serving"][0]["model"]
+
+
+def test_accept_stops_the_replicas_only_with_leave_and_starts_them_again(lab):
+    replica = lab.ssh("gpu-01", REPLICA)
+    status, results = lab.accept()
+    assert (status, [result["check"] for result in results if result["verdict"] == "fail"]) == (1, ["node-idle"] * 2)
+    assert "--allow-restart" in results[0]["evidence"]
+    assert lab.ssh("gpu-01", f"{REPLICA}; ls /opt/rackwright").split() == [replica, "runtimes"]
+
+    status, results = lab.accept("--allow-restart")
+    assert (status, {result["verdict"] for result in results}) == (0, {"pass"})
+    assert lab.ssh("gpu-01", REPLICA) != replica
+    assert "Rome" in lab.ssh("gpu-01", ASK % 10)
+
+
+def test_the_replicas_come_back_when_accept_loses_its_terminal(lab):
+    arguments = [BIN / "rackwright", "accept", lab.spec, "--allow-restart", "--soak", "1h"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as running:
+        next(line for line in running.stdout if line.startswith("RDMA"))
+        running.stdout.close()
+        for number in (signal.SIGHUP, signal.SIGINT):
+            running.send_signal(number)
+        assert running.wait() == 130
+    assert [lab.ssh(host, "systemctl is-active rackwright-replica-chat") for host in HOSTS] == ["active"] * 2
+
+
 def test_after_a_reboot_all_checks_pass_with_no_run_even_when_the_adapters_are_renumbered(lab):
     before = hca_list(lab, "gpu-01")
     lab.lab("fault", "gpu-01", "renumber-hcas")
@@ -162,7 +194,7 @@ def test_a_driver_reload_is_made_good_without_the_controller(lab):
 def test_one_run_repairs_four_drifts_safely_and_no_more(lab):
     for fault in FOUR_FAULTS:
         lab.lab("fault", "gpu-01", fault)
-    assert set(lab.findings()) == {
+    assert {key for key, verdict in lab.findings().items() if verdict != "warn"} == {
         ("gpu-01", check) for check in ("nccl-hcas", "nccl-settings", "fabric-manager", "roce-qos", "irq-affinity")
     }
     other, seen = lab.snapshot("gpu-02"), len(lab.events("gpu-01"))

@@ -1,12 +1,15 @@
 """The checks of things that a lab node doesn't have, on real captures where there are any, and a site's own."""
 
+import os
+import subprocess
 from datetime import date
 
 import pytest
 
-from rackwright.checks import CHECKS, Result, Verdict
+from rackwright.checks import CHECKS, Result, Verdict, soak
 from rackwright.checks.site import checks_of, waive
-from rackwright.facts import board, gpu, gpu_software, links, storage
+from rackwright.facts import board, gpu, gpu_software, ipmi, links, storage
+from rackwright.facts.kernel_log import KERNEL_LOG
 from rackwright.facts.probe import Facts, Reading
 from rackwright.facts.system import SYSTEM, System
 from rackwright.roles.context import Context
@@ -65,6 +68,16 @@ def judge(load):
         ("gateway-arp", links.GATEWAYS, "192.0.2.1=STALE\n", ("STALE", "FAILED"), "warn"),
         ("shared-filesystems", storage.SHARED_MOUNTS, "@@ /data 0\nnfs\n", ("0\nnfs", "124\n"), "fail"),
         ("mounts", storage.MOUNTS, "/ defaults\n--mounted--\n/ rw,relatime\n", ("rw,", "ro,"), "fail"),
+        ("mounts", storage.MOUNTS, "/a defaults\n--mounted--\n/ rw\n/a rw\n", ("/a rw", "/b rw"), "fail"),
+        ("power-supplies", ipmi.SENSORS, "PS1 Fail | 01h | ok | 10.1 | State Deasserted\n", ("Dea", "A"), "fail"),
+        (
+            "fans",
+            ipmi.SENSORS,
+            "Fan 1 | 01h | ok | 29.1 | Transition to OK\n",
+            ("OK", "Critical from less severe"),
+            "fail",
+        ),
+        ("bmc-sensors", ipmi.SENSORS, "Drive 0 | 01h | ok | 26.1 | Drive Present\n", ("Present", "Fault"), "fail"),
         ("gpfs", storage.GPFS, GPFS, ("HEALTHY", "FAILED"), "fail"),
         ("gpfs", storage.GPFS, GPFS, ("started", "disabled"), "warn"),
         ("container-engines", gpu_software.CONTAINER_ENGINES, "docker=active\n", ("=active", "=failed"), "warn"),
@@ -111,6 +124,28 @@ def test_real_lldp_neighbours_nvlink_counters_and_fabric_manager_errors():
     log = capture("fabricmanager-log/multicast-and-errors.txt")
     assert len(gpu_software.parse_fabric_manager_errors(f"Jan 01 2020 00:00:00\n{log}")) == log.count("[ERROR]") > 0
     assert gpu_software.parse_fabric_manager_errors(f"Jan 01 2030 00:00:00\n{log}") == []
+
+
+def said_by(probe, **environment):
+    return subprocess.check_output(["sh", "-c", probe.command], env=os.environ | environment, text=True)
+
+
+def test_a_mount_point_with_a_slash_or_behind_a_link_is_still_mounted(tmp_path):
+    (tmp_path / "link").symlink_to("/dev")
+    (tmp_path / "fstab").write_text(f"proc /proc/ proc defaults\nd {tmp_path}/link tmpfs rw\nx /nowhere xfs rw\n")
+    assert storage.MOUNTS.parse(said_by(storage.MOUNTS, LIBMOUNT_FSTAB=str(tmp_path / "fstab"))).absent == ["/nowhere"]
+
+
+def test_a_soak_sees_one_more_xid_after_a_flood_of_the_same(load, tmp_path):
+    def log(lines):
+        line = "NVRM: Xid (PCI:0000:15:00): 13, pid=1, name=a, Graphics Exception"
+        (tmp_path / "journalctl").write_text(f"#!/bin/sh\nyes '{line}' | head -n {lines}\n")
+        (tmp_path / "journalctl").chmod(0o755)
+        return Facts({KERNEL_LOG.name: Reading(0, said_by(KERNEL_LOG, PATH=f"{tmp_path}:{os.environ['PATH']}"))})
+
+    cluster = load(spec("a"))
+    before = Context(cluster, cluster.nodes["a"], log(300))
+    assert [soak.xids(before, log(lines))[0] for lines in (300, 301)] == ["pass", "fail"]
 
 
 def test_there_are_80_checks_and_each_says_what_it_is_and_what_to_do():

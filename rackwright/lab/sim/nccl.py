@@ -41,9 +41,13 @@ def _adapters(machine: Machine, settings: dict[str, str]) -> list[Device]:
 def _offer(machine: Machine, settings: dict[str, str], ranks: int) -> _Offer:
     adapters, traffic_class = _adapters(machine, settings), int(settings.get("NCCL_IB_TC", 0))
     nvls = nvidia.registers(machine) and settings.get("NCCL_NVLS_ENABLE") != "0"
-    direct = settings.get("NCCL_NET_GDR_LEVEL") != "LOC" and any(
-        traffic.has_peer_memory(machine, way) for way in (False, True)
+    # Beyond a PCIe switch the data goes through the CPU anyway, so NCCL does without and loses little.
+    near = all(traffic.gpu_of(machine, port)["bridges"][0] == port["bridges"][0] for port in adapters)
+    level, able = (
+        settings.get("NCCL_NET_GDR_LEVEL"),
+        any(traffic.has_peer_memory(machine, way) for way in (False, True)),
     )
+    direct = able and (level in ("PHB", "SYS") or (near and level != "LOC"))
     rails = [traffic.rail_gbps(machine, port, traffic.gpu_of(machine, port), traffic_class) for port in adapters]
     management = next(port["gbps"] for port in machine.ports if port["cable"] == "management")
     offer = {
@@ -56,7 +60,9 @@ def _offer(machine: Machine, settings: dict[str, str], ranks: int) -> _Offer:
         "alone": traffic.inside_gb_per_s(machine, nvls and settings.get("NCCL_ALGO") != "Ring"),
         "ring": traffic.inside_gb_per_s(machine, False),
         # Each ring runs through one rail, and all of them keep step.
-        "network": len(rails) * min(rails) / 8 * (0.97 if direct else 0.35) if rails else management / 8 * 0.88,
+        "network": len(rails) * min(rails) / 8 * (0.35 if near and not direct else 0.97)
+        if rails
+        else management / 8 * 0.88,
         "miscomputes": any(machine.condition(gpu).get("miscomputes") for gpu in machine.gpus[:ranks]),
     }
     try:

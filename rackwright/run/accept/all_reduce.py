@@ -14,6 +14,7 @@ from rackwright.errors import NodeError
 from rackwright.facts.gpu import GPUS
 from rackwright.facts.nccl_log import NcclLog, parse_nccl_log
 from rackwright.facts.nccl_tests import NcclTest, parse_nccl_test
+from rackwright.facts.pci import TREE
 from rackwright.facts.probe import Unobserved
 from rackwright.roles.acceptance import TOOLS, USER, toolkit
 from rackwright.run.accept import launcher
@@ -117,7 +118,18 @@ class AllReduce:
         for host, log in logs.items():
             self._seen[host]["nccl-transport"].append((group, acceptance.transport(log)))
             if len(group) > 1:
-                self._seen[host]["nccl-gpudirect"].append((group, acceptance.gpudirect(log)))
+                self._seen[host]["nccl-gpudirect"].append((group, self._gpudirect(host, log)))
+
+    def _gpudirect(self, host: str, log: NcclLog) -> Finding:
+        """By default NCCL uses it only between a GPU and an adapter that share a PCIe switch."""
+        verdict, evidence = acceptance.gpudirect(log)
+        context = self.bench.contexts[host]
+        near = [gpu for gpu in context.facts[TREE].gpus if any(rail.nic.shared_bridges(gpu) for rail in context.rails)]
+        if verdict == Verdict.FAIL and not near:
+            return Verdict.NOT_APPLICABLE, f"{evidence}, because no GPU shares a PCIe switch with a rail"
+        if verdict == Verdict.FAIL and len(near) < context.node.server.gpus and log.gpudirect_connections:
+            return Verdict.PASS, f"{evidence}, and only {len(near)} GPUs share a PCIe switch with a rail"
+        return verdict, evidence
 
     def _floor(self, group: Group, test: NcclTest, logs: dict[str, NcclLog]) -> Floor | None:
         if len(group) == 1:
@@ -144,6 +156,9 @@ class AllReduce:
         seen = self._seen[host][check]
         if check in ("nccl-ranks", "nccl-values"):
             seen = [(g, f) for g, f in seen if not any(self._fails_alone(other, check) for other in g if other != host)]
+        if len(self.bench.hosts) > 1:
+            # What a node does by itself can show a fault, but doesn't prove the network.
+            seen = [(g, f) for g, f in seen if len(g) > 1 or f[0] in (Verdict.FAIL, Verdict.WARN)]
         return [finding for _, finding in seen]
 
     def _fails_alone(self, host: str, check: str) -> bool:
@@ -155,4 +170,4 @@ def _sum_up(findings: Sequence[Finding]) -> Finding:
     if faults := [finding for finding in findings if finding[0] in (Verdict.FAIL, Verdict.WARN)]:
         return worst(faults[:2], "")
     shown = [finding for finding in findings if finding[0] != Verdict.UNVERIFIED] or findings
-    return shown[-1] if shown else (Verdict.UNVERIFIED, "no run got far enough to show it")
+    return shown[-1] if shown else (Verdict.UNVERIFIED, "no run that it needs got far enough")

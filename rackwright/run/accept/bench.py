@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 import gevent
@@ -19,7 +20,6 @@ from rackwright.roles import acceptance
 from rackwright.roles.context import Context
 from rackwright.run import maintenance
 from rackwright.run.accept import launcher
-from rackwright.run.node import Node
 from rackwright.run.permission import read_work
 from rackwright.run.session import Session
 
@@ -72,7 +72,12 @@ class Bench:
             yield
         finally:
             self._running.kill()
-            gevent.joinall([gevent.spawn(self._close, host) for host in touched])
+            closing = [gevent.spawn(self._close, host) for host in touched]
+            try:
+                gevent.joinall(closing)
+            finally:
+                # Ctrl-C may come just now.
+                gevent.joinall(closing)
 
     def _admit(self, check: str, step: Callable[[str], None], on_error: Verdict) -> None:
         def attempt(host: str) -> None:
@@ -145,14 +150,14 @@ class Bench:
         return open_one
 
     def _close(self, host: str) -> None:
-        node: Node = self.node(host)
-        try:
-            launcher.close_door(node)
-            if node.drained:
-                self.say(f"{host}: starting its replica")
-            maintenance.put_back(node, wait=True, every=True)
-        except (NodeError, Unobserved) as error:
-            said = f"could not be left as it was found: {error}\nRun `rackwright apply`"
-            self.say(f"{host}: {said}")
-            self.conclude(host, "node-idle", (Verdict.FAIL, said))
+        node = self.node(host)
+        if node.drained:
+            self.say(f"{host}: starting its replica")
+        for step in (launcher.close_door, partial(maintenance.put_back, wait=True, every=True)):
+            try:
+                step(node)
+            except (NodeError, Unobserved) as error:
+                said = f"could not be left as it was found: {error}\nRun `rackwright apply`"
+                self.say(f"{host}: {said}")
+                self.conclude(host, "node-idle", (Verdict.FAIL, said))
         node.shell.disconnect()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import gevent
 
@@ -24,6 +25,7 @@ from rackwright.run.accept.bench import Bench
 from rackwright.run.accept.collectives import judged
 
 _RUN_SECONDS = 300
+_MOST_FAILURES = 3
 _DIAGNOSIS_SECONDS = 7200
 
 
@@ -54,7 +56,7 @@ def burn_in(bench: Bench, all_reduce: AllReduce, seconds: int) -> None:
         # A node that is slow already would keep the others from their full load, so it soaks by itself.
         sound = tuple(host for host in bench.hosts if bench.findings[host, "nccl-cluster"][0] != Verdict.FAIL)
         groups = [*([sound] if sound else []), *((host,) for host in bench.hosts if host not in sound)]
-        bench.side_by_side(partial(_sustain, bench, all_reduce, seconds), groups)
+        loaded = set(chain(*bench.side_by_side(partial(_sustain, bench, all_reduce, seconds), groups)))
     finally:
         gevent.killall(samplers)
 
@@ -68,9 +70,12 @@ def burn_in(bench: Bench, all_reduce: AllReduce, seconds: int) -> None:
         }
         for check, judge in judges.items():
             try:
-                bench.conclude(host, check, judge(context, after))
+                finding = judge(context, after)
             except Unobserved as reason:
-                bench.conclude(host, check, (Verdict.UNVERIFIED, str(reason)))
+                finding = Verdict.UNVERIFIED, str(reason)
+            if finding[0] == Verdict.PASS and host not in loaded:
+                finding = Verdict.UNVERIFIED, "the load ended early: see `soak-all-reduce`"
+            bench.conclude(host, check, finding)
 
 
 def _diagnose(bench: Bench, level: int, host: str) -> Finding:
@@ -98,21 +103,37 @@ def _sample(bench: Bench, host: str, samples: list[GpuReport], pause: float) -> 
             samples.append(Facts(bench.node(host).shell.read([REPORT]))[REPORT])
 
 
-def _sustain(bench: Bench, all_reduce: AllReduce, seconds: int, group: Group) -> None:
+def _still_there(bench: Bench, host: str) -> bool:
+    """A reboot takes the folder away."""
+    try:
+        return bench.node(host).shell.run(f"test -d {launcher.HOME}", 60).ok
+    except NodeError:
+        return False
+
+
+def _sustain(bench: Bench, all_reduce: AllReduce, seconds: int, group: Group) -> Group:
+    """Returns the nodes that were under load for the whole time. One that dies doesn't end it for the others."""
     started, iterations = time.monotonic(), 10
     speeds: list[Speed] = []
-    while (left := started + seconds - time.monotonic()) > 0 or not speeds:
+    failures = 0
+    while group and failures < _MOST_FAILURES and ((left := started + seconds - time.monotonic()) > 0 or not speeds):
         if speeds and speeds[-1].value:
             # The test runs out of place and in place, and each iteration sends the buffer about twice.
             iterations = max(10, int(min(left, _RUN_SECONDS) * speeds[-1].value * 1e9 / (4 * all_reduce.size(group))))
         bench.say(f"Soaking {len(group)} nodes, {max(left, 0):.0f} s to go")
-        speeds.append(all_reduce.run(group, iterations, seconds=4 * _RUN_SECONDS))
-        if speeds[-1].value is None:
-            break
-    slowest = min(speeds, key=lambda speed: speed.value or 0)
-    evidence = (
-        f"the slowest of {len(speeds)} runs on {len(group)} nodes in {time.monotonic() - started:.0f} s: {slowest}"
-    )
+        speed = all_reduce.run(group, iterations, seconds=4 * _RUN_SECONDS)
+        there = bench.side_by_side(partial(_still_there, bench), group) if speed.value is None else []
+        if gone := [host for host, answers in zip(group, there, strict=False) if not answers]:
+            said = f"it stopped answering, or rebooted, {time.monotonic() - started:.0f} s into the soak"
+            for host in gone:
+                bench.conclude(host, "soak-all-reduce", (Verdict.FAIL, said))
+            group = tuple(host for host in group if host not in gone)
+        else:
+            speeds.append(speed)
+            failures = failures + 1 if speed.value is None else 0
     for host in group:
+        slowest, taken = min(speeds, key=lambda speed: speed.value or 0), time.monotonic() - started
+        evidence = f"the slowest of {len(speeds)} runs on {len(group)} nodes in {taken:.0f} s: {slowest}"
         bench.record(host, "soak-all-reduce", f"{len(group)} node{'s' * (len(group) > 1)}", slowest)
         bench.conclude(host, "soak-all-reduce", judged(bench, slowest, evidence))
+    return () if failures else group

@@ -16,6 +16,7 @@ from rackwright.facts.pci import TREE
 from rackwright.facts.pcie import PCIE
 from rackwright.facts.probe import Facts, Unobserved
 from rackwright.facts.rdma import DEVICES, Port
+from rackwright.facts.system import SYSTEM
 from rackwright.hardware.pci import PciDevice
 from rackwright.hardware.rails import Rail, rail_map
 from rackwright.roles import nccl
@@ -32,7 +33,8 @@ class Machine:
 
     @staticmethod
     def of(name: str, way_in: dict[str, Any], facts: Facts) -> "Machine":
-        tree, management = facts[TREE], facts[NETWORK].management
+        # A node whose system is not known is left out here, and not when the spec is put together.
+        tree, management, _ = facts[TREE], facts[NETWORK].management, facts[SYSTEM]
         if not tree.gpus:
             raise Unobserved("it has no NVIDIA GPU on its PCI bus")
         settings = parse_settings(facts[MANAGED_FILES].get(nccl.PATH, ""))
