@@ -37,6 +37,11 @@ class Context:
     def replica(self) -> Serving | None:
         return self.cluster.replica(self.node)
 
+    @property
+    def lacks_peers(self) -> bool:
+        """The cluster has other nodes, and none of them could be read."""
+        return len(self.cluster.nodes) > 1 and self.peers.keys() <= {self.node.name}
+
     @cached_property
     def rails(self) -> tuple[Rail, ...]:
         if not self.node.nic:

@@ -125,9 +125,9 @@ def cabling_rails(context: Context) -> Finding:
     if len(cabling.leaves) < 2:
         return Verdict.NOT_APPLICABLE, "with one switch or none, any port is as good as another"
     if len(cabling.by_host) < 2:
-        if len(context.cluster.nodes) > 1:
-            raise Unobserved("no other node's cables are known")
-        return Verdict.NOT_APPLICABLE, "there is no other node"
+        if context.lacks_peers:
+            raise Unobserved("no other node could be read")
+        return Verdict.NOT_APPLICABLE, "no other node's cables are known, to compare with"
     return weigh(_own(context, cabling, cabling.misplaced), f"like the others' on {len(cabling.leaves)} leaves")
 
 

@@ -152,7 +152,7 @@ def reach(context: Context, pings: Probe[dict[str, tuple[int, str]]], whom: str)
     """A rail fails only when none of its targets answers, so that another node's fault isn't blamed on it."""
     answers = context.facts[pings]
     if not answers:
-        if len(context.cluster.nodes) > 1 and context.peers.keys() <= {context.node.name}:
+        if context.lacks_peers:
             raise Unobserved("no other node could be read")
         return Verdict.NOT_APPLICABLE, "no other node has its rails up"
     tried = {pair.partition(",")[0] for pair in answers}

@@ -67,7 +67,7 @@ def _odd_one_out(context: Context, traits: Traits, absence_counts: bool = False)
         for tally in tallies.values():
             tally[_ABSENT] = len(nodes) - tally.total()
     if not any(tally.total() > 1 for tally in tallies.values()):
-        if len(context.cluster.nodes) > 1 and context.peers.keys() <= {context.node.name}:
+        if context.lacks_peers:
             raise Unobserved("no other node could be read")
         return Verdict.NOT_APPLICABLE, "there is nothing like it to compare with"
     found = []

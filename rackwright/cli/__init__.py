@@ -1,5 +1,6 @@
 """The `rackwright` command. Each command imports what it needs, so `--help` stays quick."""
 
+import io
 import sys
 
 import typer
@@ -23,6 +24,9 @@ app.add_typer(lab.app, name="lab")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Text from a node may hold what this terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="rackwright")
     except RackwrightError as error:

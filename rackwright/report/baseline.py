@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from rackwright.checks.acceptance import Figure
 from rackwright.checks.check import Finding, Verdict, worst
@@ -17,6 +17,8 @@ BASELINE_VERSION = 1
 
 
 class Baseline(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
     version: int
     name: str
     label: str | None

@@ -44,6 +44,9 @@ def settled_results(node: Node, checks: Sequence[Check], patient: bool) -> list[
     while True:
         results = run_checks(node, checks)
         open_findings = [result for result in findings(results) if not result.waived]
+        if node.context.lacks_peers:
+            # No wait brings the other nodes back.
+            open_findings = [result for result in open_findings if result.verdict != Verdict.UNVERIFIED]
         unsettled = {result.check for result in open_findings} & slow
         hopeless = any(result.verdict == Verdict.FAIL and result.check not in slow for result in open_findings)
         if not (patient and unsettled and time.monotonic() < deadline) or hopeless:

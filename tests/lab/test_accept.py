@@ -1,4 +1,4 @@
-"""`rackwright accept` on labs. Every figure here is simulated."""
+"""`rackwright accept` on labs. Every figure here is simulated. The first test installs the tools for the rest."""
 
 import json
 import signal

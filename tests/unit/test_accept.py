@@ -129,6 +129,11 @@ def test_a_baseline_is_read_back_and_compared(tmp_path):
         (["--baseline", "FILE"], '{"results": []}', "is no baseline"),
         (["--baseline", "FILE"], '{"version": 2}', "newer Rackwright"),
         (["--baseline", "FILE"], as_baseline(Report("accept", "lab", [], "simulated")), "has the label 'simulated'"),
+        (
+            ["--baseline", "FILE"],
+            as_baseline(Report("", "", [], figures=[figure(7)])).replace(": 7", ": 7e999").replace("e999.0", "e999"),
+            "finite",
+        ),
         (["--html", "FILE/page.html"], None, "can't write"),
         (["--html", "FILE", "--junit", "FILE"], None, "would be overwritten"),
         (["--save-baseline", "SPEC"], None, "would be overwritten"),
