@@ -52,6 +52,8 @@ def declare(context: Context) -> Iterator[Resource]:
         yield Package(name=meta_package, reason="brings the headers of future kernels")
     for name, reason in (_TOOLS | HEALTH_TOOLS).items():
         yield Package(name=name, reason=reason)
+    if context.node.fabric.kind == "roce":
+        yield Package(name="lldpd", reason="tells which switch port each rail is cabled to")
 
     yield lines_file(
         "/etc/modprobe.d/rackwright-nouveau.conf",

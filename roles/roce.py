@@ -12,7 +12,6 @@ from rackwright.plan.addresses import gateway
 from rackwright.roles.context import Context, interface_name, rdma_name
 from rackwright.roles.templating import SCRIPTS, boot_script, render
 from rackwright.state.files import File
-from rackwright.state.packages import Package
 from rackwright.state.resource import Disturbs, Resource
 from rackwright.state.settings import Setting
 from rackwright.state.units import Service, Unit
@@ -64,7 +63,7 @@ def declare(context: Context, waits_for: Mapping[int, str | None]) -> Iterator[R
     )
     yield from boot_script("roce", script, "RoCE addresses, routes and QoS")
     cabling = "tells which switch port each rail is cabled to"
-    yield from (Package(name="lldpd", reason=cabling), Unit(name="lldpd", reason=cabling))
+    yield Unit(name="lldpd", reason=cabling)
     yield Service(name="lldpd", reason=cabling)
 
     def setting(
