@@ -143,7 +143,7 @@ OF_THE_FABRIC = {
 # Only `accept` shows these, or it shows more of them.
 UNDER_TEST = {
     "marginal-cable": E("rdma-bandwidth nccl-pairs nccl-cluster", part="rail1", says="which is fast with others"),
-    "nccl-no-rdma": E("nccl-transport nccl-pairs nccl-cluster", says="TCP sockets"),
+    "nccl-no-rdma": E("nccl-transport nccl-pairs nccl-cluster", says="TCP sockets", blinds=True),
     "nccl-no-gpudirect": E("nccl-gpudirect nccl-pairs nccl-cluster"),
     "silent-corruption": E("nccl-values"),
     "nccl-tests-without-mpi": E("nccl-ranks nccl-local nccl-pairs nccl-cluster", says="separate jobs"),

@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -53,7 +54,7 @@ def test_a_fault_is_pinned_on_its_node(roce_lab, name):
 
 def test_when_every_node_falls_back_to_sockets_none_passes(roce_lab):
     with roce_lab.broken({host: ["nccl-no-rdma"] for host in HOSTS}):
-        roce_lab.hold_to(roce_lab.accept(), dict.fromkeys(HOSTS, UNDER_TEST["nccl-no-rdma"]))
+        roce_lab.hold_to(roce_lab.accept(), dict.fromkeys(HOSTS, replace(UNDER_TEST["nccl-no-rdma"], blinds=False)))
 
 
 def test_of_two_nodes_the_slow_rail_is_still_told_by_way_of_another_rail(roce_lab):
