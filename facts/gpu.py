@@ -62,29 +62,31 @@ def parse_fabric(text: str) -> dict[str, FabricState]:
     return {pci_address(r["pci.bus_id"]): FabricState(r["fabric.state"], r["fabric.status"]) for r in parse_csv(text)}
 
 
-def parse_nvlinks(text: str) -> dict[int, list[float] | None]:
-    """The speed in GB/s of each active link, by GPU index. None where MIG hides the links."""
+def _by_gpu(text: str) -> list[tuple[str, str]]:
+    """The index and the lines of each GPU in the output of `nvidia-smi nvlink`."""
     head, *parts = re.split(r"^GPU (\d+):.*\n?", text, flags=re.M)
     if head.strip():
         raise ValueError(head.strip()[:80])
+    return list(zip(parts[::2], parts[1::2], strict=True))
+
+
+def parse_nvlinks(text: str) -> dict[int, list[float] | None]:
+    """The speed in GB/s of each active link, by GPU index. None where MIG hides the links."""
     return {
         int(index): None if "MIG mode" in body else [float(s) for s in re.findall(r"Link \d+: ([\d.]+) GB/s", body)]
-        for index, body in zip(parts[::2], parts[1::2], strict=True)
+        for index, body in _by_gpu(text)
     }
 
 
 def parse_nvlink_errors(text: str) -> dict[int, dict[tuple[int, str], int]]:
     """By GPU index, then by link and counter."""
-    head, *parts = re.split(r"^GPU (\d+):.*\n?", text, flags=re.M)
-    if head.strip():
-        raise ValueError(head.strip()[:80])
     return {
         int(index): {
             (int(link), name): int(count)
             for link, name, count in re.findall(r"Link (\d+): ([^:\n]+): (\d+)\s*$", body, flags=re.M)
             if _NVLINK_ERROR.search(name)
         }
-        for index, body in zip(parts[::2], parts[1::2], strict=True)
+        for index, body in _by_gpu(text)
     }
 
 

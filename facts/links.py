@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from rackwright.facts.nic import CONNECTX_INTERFACES
 from rackwright.facts.probe import Probe
 from rackwright.facts.text import first_number, for_each, grep_tree, key_values, sections
 
@@ -86,11 +87,10 @@ def _parse_transceivers(text: str) -> dict[str, Transceiver | str]:
     return {name: said if status else parse_transceiver(said) for name, (status, said) in sections(text).items()}
 
 
-_CONNECTX_INTERFACES = "$(grep -sl 0x15b3 /sys/class/net/*/device/vendor | cut -d/ -f5)"
 # By interface: the module, or the error that came in its place.
 TRANSCEIVERS = Probe(
     "ethtool-module",
-    "command -v ethtool >/dev/null || exit 127\n" + for_each(_CONNECTX_INTERFACES, 'ethtool -m "$subject"'),
+    "command -v ethtool >/dev/null || exit 127\n" + for_each(CONNECTX_INTERFACES, 'ethtool -m "$subject"'),
     _parse_transceivers,
     seconds=40,
 )

@@ -32,6 +32,7 @@ def _parse_link_types(text: str) -> dict[str, FirmwareSetting | str]:
 
 
 _CARDS = "$(grep -l 0x15b3 /sys/bus/pci/devices/*.0/vendor | cut -d/ -f6)"
+CONNECTX_INTERFACES = "$(grep -sl 0x15b3 /sys/class/net/*/device/vendor | cut -d/ -f5)"
 FIRMWARE_TOOL = '"$(command -v mlxconfig || command -v mstconfig)"'
 # By PCI address: the first port's link type, or the tool's error for a card that has no such setting.
 LINK_TYPES = Probe(
@@ -105,7 +106,7 @@ QOS = Probe(
     """if command -v mlnx_qos >/dev/null; then show() { mlnx_qos -i "$1"; }
 else show() { dcb pfc show dev "$1" && dcb -N app show dev "$1" dscp-prio; }; fi
 """
-    + for_each("$(grep -sl 0x15b3 /sys/class/net/*/device/vendor | cut -d/ -f5)", 'show "$subject"'),
+    + for_each(CONNECTX_INTERFACES, 'show "$subject"'),
     _parse_qos,
 )
 
