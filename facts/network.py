@@ -56,6 +56,10 @@ class Network:
         return found
 
 
+def addresses_of(network: Network) -> list[IPv4Address]:
+    return [address.ip for interface in network.interfaces.values() for address in interface.addresses]
+
+
 def parse_network(text: str) -> Network:
     connection, *documents = text.split("\n")
     links, routes, rules, way_back = (json_value(line or "[]") for line in [*documents, ""][:4])

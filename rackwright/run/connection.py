@@ -1,10 +1,7 @@
 """The spec's SSH settings, as an OpenSSH configuration that falls back on the user's own."""
 
-import atexit
 import logging
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 from pyinfra.api import BaseStateCallback, Host, State
@@ -15,6 +12,7 @@ from rackwright.plan.cluster import Cluster
 from rackwright.plan.nodes import NodePlan
 from rackwright.run.host_keys import changed_key_advice
 from rackwright.run.jump import SharedJumps
+from rackwright.run.scratch import scratch_folder
 
 # A node that is still booting makes paramiko log a traceback. pyinfra reports the failure in one line.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -40,8 +38,7 @@ def ssh_config(cluster: Cluster, node: NodePlan) -> str:
 
 def write_ssh_configs(cluster: Cluster) -> dict[str, Path]:
     """One file for each host in service, in a private folder that goes when this process does."""
-    folder = Path(tempfile.mkdtemp(prefix="rackwright-ssh-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    folder = scratch_folder("ssh")
     paths = {name: folder / str(number) for number, name in enumerate(cluster.in_service)}
     for name, path in paths.items():
         path.write_text(ssh_config(cluster, cluster.machines[name]), "utf-8")

@@ -4,11 +4,11 @@ pyinfra logs in anew for each node, and sshd's default MaxStartups drops logins 
 """
 
 import atexit
-import shutil
 import sys
 import tempfile
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, cast
 
 from gevent.event import AsyncResult
@@ -18,6 +18,7 @@ from pyinfra.connectors.ssh import SSHConnector
 from pyinfra.connectors.sshuserclient.client import SSHClient, get_ssh_config
 
 from rackwright.run.host_keys import changed_key_advice
+from rackwright.run.scratch import scratch_folder
 
 _LOGINS: "dict[str, AsyncResult[SSHClient]]" = {}
 """By the way there, with each hop's settings."""
@@ -51,10 +52,8 @@ class _BehindJumpHost(SSHConnector):
 
 
 @cache
-def _folder() -> str:
-    folder = tempfile.mkdtemp(prefix="rackwright-jump-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
+def _folder() -> Path:
+    return scratch_folder("jump")
 
 
 @cache

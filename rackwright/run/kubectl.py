@@ -12,7 +12,7 @@ from gevent import subprocess
 from rackwright.errors import NodeError
 from rackwright.facts.kubectl import NODE_NAME, parse_nodes
 from rackwright.facts.kubernetes import KUBELET
-from rackwright.facts.network import NETWORK
+from rackwright.facts.network import NETWORK, addresses_of
 from rackwright.facts.software import UNITS
 from rackwright.plan.schedulers import OWN_LABELS
 from rackwright.report.text import describe
@@ -53,7 +53,7 @@ class Api:
         facts = node.context.facts
         names = [facts[KUBELET].hostname, facts[KUBELET].hostname.partition(".")[0], node.plan.name.lower()]
         own = {str(address.ip) for address in facts[NETWORK].management_addresses}
-        every = {str(address.ip) for link in facts[NETWORK].interfaces.values() for address in link.addresses}
+        every = set(map(str, addresses_of(facts[NETWORK])))
         for item in self._nodes(*dict.fromkeys(filter(NODE_NAME.fullmatch, names)), "--ignore-not-found"):
             if not _addresses(item) or _addresses(item) & every:
                 return item

@@ -9,7 +9,7 @@ import gevent
 from gevent.pool import Pool
 
 from rackwright.errors import NodeError
-from rackwright.facts.network import NETWORK, Network
+from rackwright.facts.network import NETWORK, Network, addresses_of
 from rackwright.facts.probe import Facts, Unobserved
 from rackwright.facts.rdma import MASTERS
 from rackwright.plan.cluster import Cluster
@@ -19,7 +19,6 @@ from rackwright.roles.context import Context, rdma_name
 from rackwright.roles.replica import replicas_of
 from rackwright.run.node import Node
 from rackwright.run.session import Session
-from rackwright.run.standing import addresses_of
 
 # A switch's subnet manager needs a moment to find a port that has just come up.
 _SWEEP_SECONDS = 5

@@ -92,8 +92,7 @@ class Shell:
         )
         stdin = [*([self._password] if self._password else []), _START, program]
         seconds *= self._patience
-        if not self.connect():
-            raise ContactLost(f"can't connect. Check the node, and `ssh` in the spec. {self._why_not_connected}.")
+        self.must_connect()
         try:
             _, output = self.host.run_shell_command(self._command, _stdin=stdin, _timeout=seconds)
         except TimeoutError:
@@ -142,7 +141,7 @@ class Shell:
             self.disconnect()
         try:
             if not self.host.connected:
-                with turn_to_log_in(self._patience):
+                with turn_to_log_in():
                     self.host.connect(show_errors=False, raise_exceptions=True)
         except ConnectError as error:
             self._why_not_connected = str(error)
@@ -152,6 +151,10 @@ class Shell:
             transport.set_keepalive(claim.KEEPALIVE_SECONDS)
             _send_at_once(transport.sock)
         return True
+
+    def must_connect(self) -> None:
+        if not self.connect():
+            raise ContactLost(f"can't connect. Check the node, and `ssh` in the spec. {self._why_not_connected}.")
 
     def disconnect(self) -> None:
         self.host.disconnect()

@@ -19,11 +19,11 @@ _SLOW_SECONDS = 3
 
 
 @contextmanager
-def turn_to_log_in(patience: int = 1) -> Iterator[None]:
+def turn_to_log_in() -> Iterator[None]:
     """A login that turns out slow goes on, and gives its place to the next."""
     places, ended = _LOGINS, Event()
     places.acquire()
-    gevent.spawn(ended.wait, _SLOW_SECONDS * patience).link(lambda _: places.release())
+    gevent.spawn(ended.wait, _SLOW_SECONDS).link(lambda _: places.release())
     try:
         yield
     finally:

@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address
 from typing import Any
 
 from gevent.pool import Pool
 
 from rackwright.checks.endpoint import listing_probe
 from rackwright.errors import NodeError
-from rackwright.facts.network import NETWORK, Network
+from rackwright.facts.network import NETWORK, addresses_of
 from rackwright.facts.probe import Facts, Probe, Unobserved
 from rackwright.facts.serving import REPLICA_STATES, ROUTER_STATES
 from rackwright.facts.software import UNITS
@@ -88,10 +87,6 @@ def serving_ranks(context: Context) -> dict[str, Serves]:
 
 def is_answering_front(context: Context) -> bool:
     return context.cluster.is_front(context.node) and context.facts.maybe(listing_probe(context)) == "200"
-
-
-def addresses_of(network: Network) -> list[IPv4Address]:
-    return [address.ip for interface in network.interfaces.values() for address in interface.addresses]
 
 
 def standing_of(context: Context) -> Standing:

@@ -9,7 +9,7 @@ from rackwright import catalog
 from rackwright.checks.endpoint import listing_probe
 from rackwright.errors import NodeError
 from rackwright.facts.gpu import GPUS
-from rackwright.facts.network import NETWORK
+from rackwright.facts.network import NETWORK, addresses_of
 from rackwright.facts.probe import Facts, Probe
 from rackwright.facts.serving import LEFT_OUT, REPLICA_STATES, ROUTER_STATES
 from rackwright.onnode.serving.engine import total
@@ -25,7 +25,7 @@ from rackwright.roles.replica import Replica, http_url, replicas_of
 from rackwright.run.options import Options
 from rackwright.run.secrets import adopt_from
 from rackwright.run.session import Session
-from rackwright.run.standing import IN_MAINTENANCE, addresses_of, is_answering_front
+from rackwright.run.standing import IN_MAINTENANCE, is_answering_front
 from rackwright.spec.model import Serving
 
 

@@ -11,7 +11,7 @@ import gevent
 from gevent.event import Event
 
 from rackwright.errors import NodeError
-from rackwright.facts.network import NETWORK
+from rackwright.facts.network import NETWORK, addresses_of
 from rackwright.facts.programs import answer, answer_as, call
 from rackwright.facts.weights import Folder
 from rackwright.onnode import weights, weights_fetch, weights_serve
@@ -81,7 +81,7 @@ def from_hub(node: Node, supply: Supply) -> None:
 def from_peer(node: Node, supply: Supply, giver: Node) -> None:
     """The giver is only read. Its server answers this node alone, and only with a token that is new each time."""
     name, token, entry = giver.plan.name, secrets.token_hex(32), supply.entry
-    clients = [str(own.ip) for link in node.context.facts[NETWORK].interfaces.values() for own in link.addresses]
+    clients = list(map(str, addresses_of(node.context.facts[NETWORK])))
     try:
         with supply.lock, node.reminding(f"{name} is still hashing {entry.model}"):
             if name not in supply.inventories:

@@ -15,6 +15,7 @@ from rackwright.facts.health import SETTLING, health_probes, surveyors
 from rackwright.facts.ib_fabric import IB_FABRIC
 from rackwright.facts.probe import Probe, Reading, Unobserved
 from rackwright.plan.cluster import Cluster
+from rackwright.plan.memo import named_hosts
 from rackwright.report.report import Report
 from rackwright.report.results import findings
 from rackwright.roles.context import Context, Peers
@@ -22,7 +23,6 @@ from rackwright.run.node import Node
 from rackwright.run.options import Options
 from rackwright.run.session import Session
 from rackwright.run.side_by_side import FirstReads
-from rackwright.spec.model import expand_all
 
 _SETTLE_SECONDS = 60
 # For the neighbours that a node pings.
@@ -158,7 +158,7 @@ def managed_with(cluster: Cluster, name: str) -> list[str]:
     managers = cluster.subnet_managers if cluster.spec.fabric.kind == "infiniband" else []
     if name not in managers:
         return list(managers)
-    listed = {host for one in cluster.spec.fabric.partitions for host in expand_all(one.hosts)}
+    listed = {host for one in cluster.spec.fabric.partitions for host in named_hosts(one.hosts)}
     return [*managers, *(host for host in cluster.others(name) if host in listed)]
 
 

@@ -8,7 +8,7 @@ from weakref import WeakSet
 import gevent
 from paramiko import SSHException
 
-from rackwright.errors import BadInput, ContactLost, NodeError
+from rackwright.errors import BadInput, NodeError
 from rackwright.plan.bundle import MODELS, Bundle
 from rackwright.plan.cluster import Cluster
 from rackwright.roles import system
@@ -63,8 +63,7 @@ def _fault(bundle: Bundle, places: list[str]) -> str | None:
 
 def _forward(shell: Shell, bundle: Bundle, port: int) -> None:
     """For as long as this connection lasts."""
-    if not shell.connect():
-        raise ContactLost("can't connect. Check the node, and `ssh` in the spec.")
+    shell.must_connect()
     client = getattr(shell.host.connector, "client", None)
     if not (transport := client and client.get_transport()):
         raise NodeError("a bundle reaches a node over SSH alone. Use an SSH inventory.")
