@@ -40,7 +40,7 @@ def validate(spec: Spec, as_json: Json = False) -> None:
             f"{cluster.spec.fabric.kind} fabric."
         )
     _note_unbuilt(cluster, "apply will refuse")
-    note_missing_tokens(cluster)
+    note_model_mistakes(cluster)
 
 
 def _try_plugins(cluster: "Cluster") -> None:
@@ -48,7 +48,10 @@ def _try_plugins(cluster: "Cluster") -> None:
     from rackwright.plugins.loading import plug_in
     from rackwright.run.render import managed_files, typical_context
 
-    if roles := plug_in(cluster).plugged.roles:
+    plugged = plug_in(cluster).plugged
+    for what in plugged.on_no_host:
+        print(f"Note: {what} runs nowhere, because its `hosts` match no host or group of this spec.", file=sys.stderr)
+    if roles := plugged.roles:
         tried = set()
         for node in cluster.machines.values():
             context = typical_context(cluster, node)
@@ -59,10 +62,16 @@ def _try_plugins(cluster: "Cluster") -> None:
                 managed_files(cluster, node)
 
 
-def note_missing_tokens(cluster: "Cluster") -> None:
+def note_model_mistakes(cluster: "Cluster") -> None:
     from rackwright import catalog
 
+    spellings = {name.lower(): name for name in catalog.MODELS}
     for entry in cluster.spec.serving:
+        if entry.model not in catalog.MODELS and (known := spellings.get(entry.model.lower())):
+            print(
+                f"Note: {entry.model} gets none of the catalog's settings, such as its tool parser. Write {known}.",
+                file=sys.stderr,
+            )
         row, public = catalog.MODELS.get(entry.model), not cluster.spec.mirrors.huggingface
         if row and row.gated and public and entry.source == "huggingface" and not entry.hub_token:
             print(f"Note: {entry.model} is gated, so the real hub will ask for `hub_token`.", file=sys.stderr)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rackwright.cli.cluster import Spec, note_missing_tokens
+from rackwright.cli.cluster import Spec, note_model_mistakes
 from rackwright.cli.group import QuickHelp
 from rackwright.errors import BadInput, Exit
 
@@ -124,7 +124,7 @@ def up(
         print(
             f"A model keeps its layout, with stand-in shards. The text comes from {MODEL} on the CPU.", file=sys.stderr
         )
-    note_missing_tokens(cluster)
+    note_model_mistakes(cluster)
     _note_hooks(cluster)
     print(f"Next: rackwright apply {lab.spec}", file=sys.stderr)
     print(lab.spec)

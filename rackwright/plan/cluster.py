@@ -51,6 +51,8 @@ class Plugged:
     before_first_boot: frozenset[str] = frozenset()
     checks: Sequence[Any] = ()
     probes: Callable[[NodePlan], Sequence[Any]] = lambda node: ()
+    on_no_host: Sequence[str] = ()
+    """The roles and checks that apply to none. That is no error, because several specs may share a plug-in."""
 
 
 @dataclass

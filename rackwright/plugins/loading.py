@@ -37,6 +37,7 @@ def plug_in(cluster: Cluster) -> Cluster:
         for probe in one.probes:
             if commands.setdefault(probe.name, probe.command) != probe.command:
                 raise BadInput(f"{one.source}: there is a probe {probe.name!r} already. Name this one otherwise.")
+    scopes = [*((one, "role", one.applies) for one in roles), *((one, "check", one.check.applies) for one in checks)]
     cluster.plugged = Plugged(
         is_loaded=True,
         roles={one.name: one.declare for one in roles},
@@ -45,6 +46,11 @@ def plug_in(cluster: Cluster) -> Cluster:
         probes=lambda node: list(
             {probe.name: probe for one in roles if one.applies(cluster, node) for probe in one.probes}.values()
         ),
+        on_no_host=[
+            f"{one.source}: the {kind} {one.name}"
+            for one, kind, applies in scopes
+            if not any(applies(cluster, node) for node in cluster.machines.values())
+        ],
     )
     return cluster
 

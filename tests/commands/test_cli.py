@@ -56,6 +56,13 @@ def test_a_replica_across_nodes_validates_and_a_gated_model_gets_a_note(name):
     assert ("hub_token" in done.stderr) == name.startswith("l40s")
 
 
+@pytest.mark.parametrize(("model", "noted"), [("qwen/qwen3-32b", True), ("Qwen/Qwen3-32B", False), ("a/b", False)])
+def test_a_model_in_other_letter_case_gets_the_catalogs_spelling(spec_path, model, noted):
+    spec_path.write_text(spec(serving=[{"name": "chat", "model": model}]))
+    done = command("rackwright", "validate", spec_path)
+    assert (done.returncode, "Write Qwen/Qwen3-32B." in done.stderr) == (0, noted)
+
+
 def test_an_unreachable_cluster_fails_and_writes_no_lock(spec_path):
     spec_path.write_text(NOWHERE)
     assert command("rackwright", "apply", "-y", spec_path).returncode == 1

@@ -237,6 +237,23 @@ def test_validate_runs_the_roles(plugged, spec_path):
         validate(spec_path)
 
 
+def test_validate_names_what_runs_on_no_host(plugged, spec_path, capsys):
+    plugged("""
+@role(hosts="gpu9*")
+def astray(context):
+    yield from ()
+@check(remedy="", of=astray)
+def with_it(context):
+    pass
+@check(remedy="", hosts="gpu3*")
+def somewhere(context):
+    pass
+""")
+    validate(spec_path)
+    named = re.findall(r"own\.py:\d+: the (.*) runs nowhere", capsys.readouterr().err)
+    assert named == ["role astray", "check with-it"]
+
+
 def _archive_of(cluster):
     heard = {"a": {"site-scratch-mode": Reading(0, "private"), "dkms": Reading(0, "")}}
     report = Report("verify", "site", [Result("a", "scratch-is-shared", Verdict.PASS, "", "")])
