@@ -67,7 +67,7 @@ for name in {" ".join(SELINUX_BOOLEANS)}; do getsebool $name 2>/dev/null; done
 # The description of Rackwright's policy, as the running firewalld has it.
 FIREWALLD_POLICY = Probe(
     "firewalld",
-    """systemctl -q is-active firewalld && [ -e /etc/firewalld/policies/rackwright.xml ] || exit 0
+    """[ -e /etc/firewalld/policies/rackwright.xml ] && systemctl -q is-active firewalld || exit 0
 firewall-cmd --verbose --info-policy=rackwright || [ $? = 140 ]""",
     lambda text: "".join(re.findall(r"^ *description: (\S+)", text, flags=re.M)),
     seconds=60,

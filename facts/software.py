@@ -76,13 +76,24 @@ def parse_units(text: str) -> Units:
     )
 
 
+# systemd takes longer over a unit that it can't find than over one that it has. So it is asked only about those that
+# have a file in its search path or still run, and about chrony, because with no name it would describe itself.
 UNITS = Probe(
     "units",
-    """systemctl show -p Id,LoadState,ActiveState,UnitFileState,User,LimitMEMLOCK \\
-  chrony chronyd firewalld irqbalance lldpd openibd opensm opensmd nvidia-persistenced nvidia-fabricmanager \\
+    """set -- chrony
+places=$(echo /etc/systemd/system*/ /run/systemd/*/)
+for unit in chronyd firewalld irqbalance lldpd openibd opensm opensmd nvidia-persistenced nvidia-fabricmanager \\
   munge slurmd slurmctld containerd kubelet \\
-  nvidia-dcgm nvidia-dcgm-exporter prometheus prometheus-node-exporter grafana-server \\
-  $(ls /etc/systemd/system | grep '^rackwright-.*service$')""",
+  nvidia-dcgm nvidia-dcgm-exporter prometheus prometheus-node-exporter grafana-server; do
+  for place in $places /usr/local/lib/systemd/system/ /usr/lib/systemd/system/ /lib/systemd/system/ \\
+    /run/systemd/units/invocation:; do
+    if [ -e $place$unit.service ] || [ -L $place$unit.service ]; then set -- "$@" $unit; break; fi
+  done
+done
+for file in /etc/systemd/system/rackwright-*.service; do
+  if [ -e "$file" ] || [ -L "$file" ]; then set -- "$@" "${file##*/}"; fi
+done
+exec systemctl show -p Id,LoadState,ActiveState,UnitFileState,User,LimitMEMLOCK "$@\"""",
     parse_units,
 )
 

@@ -80,12 +80,12 @@ SYSTEM = Probe(
     "system",
     rf""". /etc/os-release
 echo "os=$ID-$VERSION_ID"
-echo "kernel=$(uname -r)"
-machine=$(uname -m)
-echo "architecture=$machine"
+set -- $(uname -rm)
+echo "kernel=$1"
+echo "architecture=$2"
 echo "newest=$(ls /boot | sed -n 's/^vmlinuz-\([0-9]\)/\1/p' | sort -V | tail -n 1)"
-echo "cmdline=$(cat /proc/cmdline)"
-echo "boot=$(cat /proc/sys/kernel/random/boot_id)"
+read -r line </proc/cmdline; printf '%s\n' "cmdline=$line"
+read -r line </proc/sys/kernel/random/boot_id; echo "boot=$line"
 {SECURE_BOOT} && echo secure_boot=
 command -v update-grub >/dev/null && echo "grub=$(grep -s -m1 '^[[:space:]]*linux[[:space:]]' /boot/grub/grub.cfg)"
 command -v grubby >/dev/null && grubby --info=DEFAULT 2>/dev/null | grep -m1 '^args='
@@ -93,7 +93,7 @@ command -v nvidia-uninstall >/dev/null && echo runfile=
 command -v python3 >/dev/null && echo python=
 grep -q GenuineIntel /proc/cpuinfo && echo intel=
 grep -qw hypervisor /proc/cpuinfo && echo hypervisor=
-[ "$machine" = x86_64 ] || systemd-detect-virt -qc || ! systemd-detect-virt -qv || echo hypervisor=
+[ "$2" = x86_64 ] || systemd-detect-virt -qc || ! systemd-detect-virt -qv || echo hypervisor=
 true""",
     parse_system,
 )
@@ -153,6 +153,16 @@ for source in /usr/src/nvidia-current-[0-9]*; do [ ! -e "$source/dkms.conf" ] ||
 for source in /usr/src/nvidia-current-open-*; do [ ! -e "$source/dkms.conf" ] || flavour=-current-open; done
 file_of() { case $1 in nvidia*) file=nvidia$flavour${1#nvidia} ;; *) file=$1 ;; esac; }"""
 
+# One modinfo answers for all. Each module's part starts with its file, or with its name if the kernel has it built in.
+_BY_MODULE = r"""function module_of(file) {
+  sub(/.*\//, "", file); sub(/\.ko.*/, "", file); sub(/-current(-open)?/, "", file); gsub(/-/, "_", file)
+  return file
+}
+$1 == "name:" { named = $2 }
+$1 == "filename:" { module = $2 == "(builtin)" ? named : module_of($2) }
+$1 == "time:" { print module_of($3) "/disk/time:" $2 }
+/^(filename|version|srcversion|depends|license):/ { sub(/: */, ":"); print module "/disk/" $0 }"""
+
 MODULES = Probe(
     "modules",
     rf"""command -v modinfo >/dev/null || exit 127
@@ -163,15 +173,14 @@ names="{" ".join(WATCHED_MODULES)}" files=
 for name in $names; do files="$files $name/initstate $name/version $name/srcversion"; done
 grep -sH . $files
 cd /
-for name in $names; do
-  file_of $name
-  echo "asked $name"
-  modinfo -k "$kernel" $file 2>/dev/null
-done | grep -E '^(asked |(filename|version|srcversion|depends|license):)' | while read -r key value; do
-  [ $key != asked ] || {{ name=$value; echo "$name/asked:"; continue; }}
-  printf '%s\n' "$name/disk/$key$value"
-  [ $key != filename: ] || echo "$name/disk/time:$(stat -Lc %Y "$value" 2>/dev/null)"
-done""",
+set --
+for name in $names; do file_of $name; set -- "$@" $file; echo "$name/asked:"; done
+said=$(modinfo -k "$kernel" "$@" 2>/dev/null)
+{{
+  printf '%s\n' "$said"
+  stat -Lc 'time: %Y %n' $(printf '%s\n' "$said" | sed -n 's,^filename: */,/,p') 2>/dev/null
+}} | awk '{_BY_MODULE}'
+""",
     parse_modules,
 )
 

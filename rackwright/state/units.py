@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from shlex import quote
+from itertools import groupby
+from shlex import join, quote
 from typing import Literal, Self
 
 from rackwright.facts.probe import Facts, Unobserved
@@ -59,15 +60,17 @@ class Unit(Resource):
     def commands(cls, resources: Sequence[Self]) -> Iterator[str]:
         from pyinfra.operations import systemd
 
-        for unit in resources:
-            service = f"{unit.name}.service"
-            if unit.boot == "enabled":
+        # Together, because each command reloads systemd.
+        for boot, units in groupby(resources, lambda unit: unit.boot):
+            services = [f"{unit.name}.service" for unit in units]
+            if boot == "enabled":
                 # pyinfra's operation takes a static unit for enabled, and can't mask.
-                yield f"systemctl unmask --no-reload {quote(service)}\nsystemctl enable {quote(service)}"
-            elif unit.boot == "masked":
-                yield f"systemctl mask {quote(service)}"
+                yield f"systemctl unmask --no-reload {join(services)}\nsystemctl enable {join(services)}"
+            elif boot == "masked":
+                yield f"systemctl mask {join(services)}"
             else:
-                yield from commands_of(systemd.service, service=service, running=False, enabled=False)
+                for service in services:
+                    yield from commands_of(systemd.service, service=service, running=False, enabled=False)
 
 
 @dataclass(frozen=True, kw_only=True)

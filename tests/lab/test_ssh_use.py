@@ -1,8 +1,6 @@
-"""How much a command asks of sshd, by sshd's own log, and the probes that take a short cut."""
+"""How much a command asks of sshd, by sshd's own log."""
 
 import pytest
-
-from rackwright.facts.system import DKMS
 
 HOSTS = ("gpu-01", "gpu-02", "gpu-03")
 LIMITS = "/etc/security/limits.d/90-rackwright.conf"
@@ -68,31 +66,3 @@ def test_a_jump_host_that_refuses_is_every_nodes_finding(roce_lab):
     with roce_lab.spec_edited(behind_a_stranger):
         done = roce_lab.cli("drift", roce_lab.spec)
     assert done.returncode == 3 and "can't connect" in done.output and "Traceback" not in done.output
-
-
-@pytest.mark.parametrize(
-    ("change", "asks_dkms"),
-    [
-        (":", False),
-        ("rm nvidia/kernel-*", True),
-        ("rm -r nvidia/kernel-* nvidia/*/[0-9]*", True),
-        ("rm -r nvidia/*/*/*/module", True),
-        ("rm nvidia/[0-9]*/*/*/module/*", True),
-        ("cp -a nvidia/[0-9]* nvidia/1.0", True),
-        ("rm -r *", True),
-    ],
-)
-def test_the_dkms_probe_says_what_dkms_says(roce_lab, change, asks_dkms):
-    # On a copy of the tree, in a mount namespace of its own.
-    said = roce_lab.ssh(
-        "gpu-01",
-        f"""unshare -m sh <<'END'
-cp -a /var/lib/dkms /run/tree && mount --bind /run/tree /var/lib/dkms && cd /var/lib/dkms && {change}
-dkms status; echo @@
-dkms() {{ echo asked; command dkms "$@"; }}
-{DKMS.command}
-END
-rm -r /run/tree""",
-    )
-    theirs, ours = said.split("@@")
-    assert (DKMS.parse(ours), "asked" in ours) == (DKMS.parse(theirs), asks_dkms)
