@@ -84,6 +84,15 @@ def front_of(cluster: Cluster) -> dict[str, Any]:
     return {"address": SHARED_ADDRESS if endpoint.address else str(first), "port": endpoint.port}
 
 
+def planned_tiers(cluster: Cluster) -> dict[str, Any]:
+    """For a profile's `fabric`. A lab that followed the plan only in part would be told that it is miscabled."""
+    tree = cluster.network.tree
+    if not tree.spines or cluster.spec.fabric.rails_per_leaf > 1:
+        return {}
+    each = len(tree.uplinks) // len(tree.leaves) // len(tree.spines)
+    return {"hosts_per_leaf": tree.hosts_per_leaf, "uplinks": [tree.uplinks[0].near_port, len(tree.spines), each]}
+
+
 def rail_gateways(cluster: Cluster) -> list[str]:
     rails = cluster.lock.rails
     if not rails or cluster.spec.fabric.cross_rail != "routed":

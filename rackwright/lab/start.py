@@ -153,6 +153,7 @@ def _lay_out(
     ]
     nodes = list(map(vm_profile.adjusted, nodes)) if "vm" in parts else nodes
     for node in nodes:
+        node["fabric"] |= blueprint.planned_tiers(cluster)
         if cluster.machines[node["host"]].has_distribution_driver:
             node["real_kernels"] = debian_driver.kernels(Path(parts[f"driver-{SYSTEMS[node['os']].userland}"]))
         lab.node_folder(node["index"]).mkdir()

@@ -1,6 +1,7 @@
 """Cables and switches. Each node publishes its own ends, in a folder that the whole lab shares.
 
-Rail K of up to 32 nodes goes to one leaf, and each leaf has as many cables to the two spines as it has hosts.
+Rail K of a group of nodes goes to one leaf. The group's size and the uplinks are the plan's, if the profile has them.
+Otherwise a group is 32 nodes, and each leaf has as many cables to two spines as it has hosts.
 """
 
 import json
@@ -24,6 +25,10 @@ def is_direct(machine: Machine) -> bool:
     return bool(machine.profile["fabric"].get("direct"))
 
 
+def _hosts_per_leaf(machine: Machine) -> int:
+    return int(machine.profile["fabric"].get("hosts_per_leaf", _UNIT))
+
+
 def place_of(machine: Machine, port: Device) -> int:
     """The rail whose cable is in this port."""
     rail, last = machine.rail_of(port), machine.rail_of(machine.cabled_to_fabric[-1])
@@ -31,9 +36,8 @@ def place_of(machine: Machine, port: Device) -> int:
 
 
 def leaf_of(machine: Machine, port: Device) -> int:
-    return int(machine.profile["index"]) // _UNIT * max(
-        8, machine.rail_of(machine.cabled_to_fabric[-1]) + 1
-    ) + place_of(machine, port)
+    rails = max(8, machine.rail_of(machine.cabled_to_fabric[-1]) + 1)
+    return int(machine.profile["index"]) // _hosts_per_leaf(machine) * rails + place_of(machine, port)
 
 
 def _cable_of(machine: Machine, port: Device) -> str:
@@ -71,7 +75,7 @@ def publish(machine: Machine) -> None:
             "guid": machine.guid(port),
             "device": machine.port_state(port)["rdma"],
             "leaf": leaf_of(machine, port),
-            "port": machine.profile["index"] % _UNIT * lanes + 1 + int(port["address"][-1]) % lanes,
+            "port": machine.profile["index"] % _hosts_per_leaf(machine) * lanes + 1 + int(port["address"][-1]) % lanes,
             "designed_gbps": port["gbps"],
             "gbps": machine.rate(port),
             "linked": machine.has_link(port),
@@ -111,7 +115,7 @@ def _storage_cables(machine: Machine) -> Iterator[tuple[_End, _End, str]]:
         yield host, (_STORAGE, "MF0;storage:MQM9700/U1", machine.profile["index"] % 8 * 8 + number + 1), "4xHDR"
 
 
-def _cables() -> Iterator[tuple[_End, _End, str]]:
+def _cables(machine: Machine) -> Iterator[tuple[_End, _End, str]]:
     nodes = subnet.published()
     faults = {name for node in nodes for name in node["board"]}
     leaves: dict[int, list[dict[str, Any]]] = {}
@@ -122,8 +126,9 @@ def _cables() -> Iterator[tuple[_End, _End, str]]:
                 host = rail["guid"], f"{node['host']} {rail['device']}", 1
                 yield host, _switch(_LEAF, rail["leaf"], rail["port"]), _LANES.get(rail["gbps"], "1xEDR")
     each = (max(map(len, leaves.values())) + 1) // 2 if len(leaves) > 1 else 0
+    first_port, spines, each = machine.profile["fabric"].get("uplinks", (_UNIT + 1, 2, each))
     for place, (leaf, rails) in enumerate(sorted(leaves.items())):
-        for spine in range(1 if "spine_down" in faults else 2):
+        for spine in range(spines - ("spine_down" in faults)):
             for number in range(each):
                 first, rate = (
                     (place, spine, number) == (0, 0, 0),
@@ -131,7 +136,7 @@ def _cables() -> Iterator[tuple[_End, _End, str]]:
                 )
                 if not (first and "uplink_down" in faults):
                     ends = (
-                        _switch(_LEAF, leaf, _UNIT + 1 + spine * each + number),
+                        _switch(_LEAF, leaf, first_port + spine * each + number),
                         _switch(_SPINE, spine, place * each + number + 1),
                     )
                     yield *ends, f"1{rate[1:]}" if first and "uplink_slow" in faults else rate
@@ -152,7 +157,7 @@ def ibnetdiscover(arguments: list[str]) -> None:
     if own["cable"] != "fabric":
         found = _storage_cables(machine)
     else:
-        found = _direct_cables(_cable_of(machine, own)) if is_direct(machine) else _cables()
+        found = _direct_cables(_cable_of(machine, own)) if is_direct(machine) else _cables(machine)
     for one, other, rate in found:
         for here, there in ((one, other), (other, one)):
             ports.setdefault(here[:2], []).append((here[2], there, rate))

@@ -99,7 +99,7 @@ def _spines(machine: Machine) -> Device:
 damage("swap-cables", "Swaps the cables of the last two rails.", _wired, swapped=True)
 damage("uplink-down", "The first leaf loses a cable to a spine.", _spines, uplink_down=True)
 damage("uplink-slow", "A cable from the first leaf to a spine runs on one lane.", _spines, uplink_slow=True)
-damage("spine-down", "One of the two spines is off, which oversubscribes every leaf.", _spines, spine_down=True)
+damage("spine-down", "A spine is off, which oversubscribes every leaf that needs it.", _spines, spine_down=True)
 
 
 def _managed(machine: Machine) -> Device:
