@@ -144,6 +144,14 @@ def linked_ports(context: Context) -> dict[RailName, Rail]:
     }
 
 
+def was_swept(context: Context) -> bool:
+    """Every rail that has a link is among the cables that are known."""
+    try:
+        return linked_ports(context).keys() <= cabling_of(context).by_host.get(context.node.name, {}).keys()
+    except Unobserved:
+        return False
+
+
 @CHECKS.add(HEALTH, "Turn LLDP on for those switch ports.", _ROCE, settles=True)
 def lldp_neighbours(context: Context) -> Finding:
     """Every rail whose link is up hears its switch, or back to back the other node, by LLDP."""

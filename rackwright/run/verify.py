@@ -9,6 +9,7 @@ from typing import Any
 import gevent
 
 from rackwright.checks import CHECKS, Check, Result, Verdict
+from rackwright.checks.cabling import was_swept
 from rackwright.checks.site import checks_of, unreachable_results, waive
 from rackwright.errors import NodeError
 from rackwright.facts.health import SETTLING, health_probes, surveyors
@@ -78,10 +79,14 @@ def settled_results(node: Node, checks: Sequence[Check], patient: bool) -> list[
             node.say(f"waiting for {', '.join(sorted(unsettled))}")
         told = unsettled
         gevent.sleep(2)
-        again = [probe for probe in SETTLING if probe.name in node.context.facts.readings]
-        # Its links may have come up after the others' sweep, so it makes one of its own.
-        missed = node.plan.fabric.kind == "infiniband" and unsettled <= {"cabling-rails", "cabling-plan"}
-        node.refresh(also={*again, *[IB_FABRIC] * missed})
+        node.refresh(also=_to_ask_again(node.context, unsettled))
+
+
+def _to_ask_again(context: Context, unsettled: set[str]) -> set[Probe[Any]]:
+    """A node whose links came up after the others' sweep makes one of its own. One that is miscabled has no need."""
+    again = {probe for probe in SETTLING if probe.name in context.facts.readings}
+    only_cables = context.node.fabric.kind == "infiniband" and unsettled <= {"cabling-rails", "cabling-plan"}
+    return again | {IB_FABRIC} if only_cables and not was_swept(context) else again
 
 
 def verify(cluster: Cluster, hosts: Sequence[str], on_step: Callable[[], None] = lambda: None) -> list[Result]:

@@ -12,6 +12,7 @@ from rackwright.hardware.comparison import Comparison, Expected, Socket
 from rackwright.plan.cable_list import planned_cables, read_cables, spellings
 from rackwright.report.plan import tables
 from rackwright.report.plan.sheets import as_csv
+from rackwright.run.verify import _to_ask_again
 from tests.support import command, needs_shared
 from tests.unit import clusters
 from tests.unit.specs import spec
@@ -100,6 +101,16 @@ def findings(load, seen, **fabric):
 
 def test_the_reference_fabric_matches_the_plan_whatever_its_switches_are_called(load):
     assert findings(load, clusters.fat_tree(128, "ib-sw{}"), cables="plan") == {}
+
+
+def test_a_run_that_waits_has_only_the_nodes_sweep_again_whose_rails_were_missed(load):
+    cluster = load(spec("gpu-[001-128]", fabric={"kind": "infiniband"}))
+    seen = clusters.with_flaws(clusters.fat_tree(128))
+    # One rail of the third node, and all of the second's.
+    del seen[20], seen[8:16]
+    nodes = clusters.nodes(cluster, seen)
+    sweeping = [h for h, node in nodes.items() if _to_ask_again(replace(node, peers=nodes), {"cabling-plan"})]
+    assert sweeping == ["gpu-002", "gpu-003"]
 
 
 def test_a_swap_blames_its_node_and_a_lost_uplink_the_nodes_under_it(load):
