@@ -3,7 +3,9 @@
 import logging
 import sys
 from pathlib import Path
+from typing import Any
 
+from paramiko import Transport
 from pyinfra.api import BaseStateCallback, Host, State
 from pyinfra.connectors.sshuserclient.client import get_ssh_config
 
@@ -62,9 +64,19 @@ def host_data(cluster: Cluster) -> dict[str, dict[str, object]]:
             **{key: value for key, value in given.items() if value},
         }
         if ssh.patience > 1:
-            limits = ("timeout", "banner_timeout", "auth_timeout")
-            data[name]["ssh_paramiko_connect_kwargs"] = dict.fromkeys(limits, CONNECT_SECONDS * ssh.patience)
+            data[name]["ssh_paramiko_connect_kwargs"] = _login_limits(CONNECT_SECONDS * ssh.patience)
     return data
+
+
+def _login_limits(seconds: int) -> dict[str, Any]:
+    def patient_transport(*arguments: Any, **options: Any) -> Transport:
+        transport = Transport(*arguments, **options)
+        # The wait for the first packet. `connect` has no argument for it.
+        transport.handshake_timeout = seconds
+        return transport
+
+    limits = dict.fromkeys(("timeout", "banner_timeout", "auth_timeout"), seconds)
+    return {**limits, "transport_factory": patient_transport}
 
 
 class ChangedHostKeys(BaseStateCallback):

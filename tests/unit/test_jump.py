@@ -92,3 +92,15 @@ def test_patience_lengthens_a_login_behind_it_and_a_failure_says_why(load, monke
     cluster = load(spec("node", ssh={"jump": "door", "patience": 4, "config": "/dev/null"}))
     with pytest.raises(NodeError, match=r"can't connect.*no way to node in 100 s"):
         Session.alone(cluster, ["node"], Options()).node("node").refresh()
+
+
+def test_patience_lengthens_each_wait_of_a_login(load, monkeypatch):
+    def start_client(transport, timeout):
+        waits = transport.banner_timeout, transport.handshake_timeout, timeout, transport.auth_timeout
+        raise SSHException(f"it would wait {waits}")
+
+    monkeypatch.setattr(paramiko.Transport, "start_client", start_client)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        ssh = {"address": "127.0.0.1", "port": server.getsockname()[1], "patience": 4, "config": "/dev/null"}
+        with pytest.raises(NodeError, match=r"it would wait \(100, 100, 100, 100\)"):
+            Session.alone(load(spec("node", ssh=ssh)), ["node"], Options()).node("node").refresh()
