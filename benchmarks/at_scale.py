@@ -54,7 +54,9 @@ def _in_the_lab(fleet: Fleet, runs: int) -> list[Target]:
 
 
 def _through_a_jump_host(fleet: Fleet, runs: int) -> Target:
-    command = [BIN / "rackwright", "drift", "--json", fleet.through_jump_host().spec]
+    way = fleet.through_jump_host()
+    Series(f"nothing to change, {MANY} nodes, {way.name}", [way.deploy()]).show()
+    command = [BIN / "rackwright", "drift", "--json", way.spec]
     series = repeat(f"drift, {MANY} nodes, through a jump host", runs, *command, ok=(0, 3))
     unread = max(len(json.loads(one.output[one.output.index("{") :])["unread"]) for one in series.runs)
     return Target(
