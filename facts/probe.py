@@ -17,12 +17,23 @@ MAX_OUTPUT = 8_000_000
 _SCRATCH = ("/dev/shm", "/run", "/tmp")
 _MAX_READ = 8 * MAX_OUTPUT
 # It outlives TERM, so that `timeout` goes on to kill the tools that ignore that.
+# A probe that is ended must leave no status, and bash would run the EXIT trap with that of the command before.
 _GROUP = """trap 'sleep 2' TERM
 for probe; do
-  { (set --; . "$0/$probe.sh") >>"$0/$probe.out" 2>>"$0/$probe.err"; echo $? >"$0/$probe.status"; } &
+  (
+    set --
+    rackwright_files=$0/$probe
+    trap 'trap - EXIT; exit' HUP INT PIPE TERM
+    trap 'echo $? >"$rackwright_files.status"' EXIT
+    . "$rackwright_files.sh"
+  ) >>"$0/$probe.out" 2>>"$0/$probe.err" &
 done; wait"""
-# A tool that never stops talking would fill the node's memory long before its time is up.
-_END_FLOODS = f"""while sleep 0.5 && [ -d "$work" ]; do
+_LOSES_TRAPS = re.compile(r"\b(exec|trap)\b")
+# A tool that never stops talking would fill the node's memory long before its time is up. It is looked for less
+# often as time goes on, because a node that is slow from lack of CPU would spend much of it on looking.
+_END_FLOODS = f"""set -- 0.5 0.5 1 1
+while sleep "${{1:-3}}" && [ -d "$work" ]; do
+  [ $# = 0 ] || shift
   for flooded in $(find "$work" -size +{MAX_OUTPUT}c); do
     kill -9 $(find /proc/[0-9]*/fd -lname "$flooded" | cut -d/ -f3)
   done
@@ -147,7 +158,7 @@ def bulk_script(probes: Iterable[Probe[Any]]) -> str:
     Starting programs is most of what a read costs, so those with the same limit are forks of one shell.
     """
     listed = list(probes)
-    stores = "\n".join(f"store {quote(probe.name)} {quote(probe.command)}" for probe in listed)
+    stores = "\n".join(f"store {quote(probe.name)} {quote(_keeping_traps(probe.command))}" for probe in listed)
     limits: dict[int, list[str]] = {}
     for probe in listed:
         limits.setdefault(probe.seconds, []).append(probe.name)
@@ -184,6 +195,10 @@ printf '{_ANSWERS} '
 gzip -1cf -- *.status *.out *.err 2>/dev/null | base64 -w0
 printf '\\n{_END}\\n'
 """
+
+
+def _keeping_traps(command: str) -> str:
+    return f"(\n{command}\n)" if _LOSES_TRAPS.search(command) else command
 
 
 def parse_bulk(output: str) -> dict[str, Reading]:

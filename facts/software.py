@@ -136,8 +136,8 @@ def parse_tracking(text: str) -> Clock:
 CLOCK = Probe("chronyc", "chronyc -c -n tracking", parse_tracking)
 EARLIER_TIME_SERVERS = Probe(
     "time-servers",
-    r"""cat /etc/systemd/timesyncd.conf /etc/systemd/timesyncd.conf.d/*.conf 2>/dev/null | sed -n 's/^NTP=//p'
-cat /etc/ntpsec/ntp.conf 2>/dev/null | awk '$1 == "server" { print $2 }'
+    r"""sed -n 's/^NTP=//p' /etc/systemd/timesyncd.conf /etc/systemd/timesyncd.conf.d/*.conf 2>/dev/null
+[ ! -e /etc/ntpsec/ntp.conf ] || awk '$1 == "server" { print $2 }' /etc/ntpsec/ntp.conf
 true""",
     lambda text: [name for name in dict.fromkeys(text.split()) if re.fullmatch(r"\w[\w.:-]*", name)],
 )

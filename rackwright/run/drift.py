@@ -3,11 +3,13 @@
 import base64
 import difflib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from shlex import quote
 from typing import Any
 
-from rackwright.errors import NodeError
+from rackwright.errors import NodeError, RackwrightError
 from rackwright.facts.node import unused_by_roles
 from rackwright.facts.probe import Facts, Probe, Unobserved
 from rackwright.plan.cluster import Cluster
@@ -16,6 +18,7 @@ from rackwright.roles import roles_of
 from rackwright.run import kubectl, maintenance, slurm
 from rackwright.run.node import Node
 from rackwright.run.options import Options
+from rackwright.run.render import typical_context
 from rackwright.run.secrets import GENERATED, adopt
 from rackwright.run.session import Session
 from rackwright.run.side_by_side import FirstReads
@@ -63,7 +66,15 @@ class _Survey:
         asks_for_secrets = credentials and credentials.is_incomplete and name in self._cluster.lock.fronts
         also: list[Probe[Any]] = [GENERATED] if asks_for_secrets else []
         also += [slurm.HELD_KEY] if name in self._slurm_hosts else []
-        self.session.node(name).refresh(also, without=unused_by_roles(self._cluster))
+        self.session.node(name).survey(also, unused_by_roles(self._cluster), self._likely_paths)
+
+    @cached_property
+    def _likely_paths(self) -> list[str]:
+        """Those of the last node, which is the least likely to have a duty of its own. It is only a guess."""
+        with suppress(RackwrightError, Unobserved):
+            context = typical_context(self._cluster, self._cluster.machines[self._hosts[-1]])
+            return [path for role in roles_of(self._cluster).values() for one in role(context) for path in one.paths]
+        return []
 
     def _facts(self, name: str) -> Facts:
         self.reads.wait([name])

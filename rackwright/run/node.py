@@ -140,6 +140,12 @@ class Node:
         self._take(kept | self.shell.read([*wanted, *also]), also)
         self._read_at = time.monotonic()
 
+    def survey(self, also: Collection[Probe[Any]], without: Collection[Probe[Any]], paths: Iterable[str]) -> None:
+        """`refresh`, for a node that will not be changed. If its files are among `paths`, that saves a command."""
+        files = stored_probe(paths)
+        self.refresh([*also, files], without)
+        self._stored = self.context.facts.maybe(files)
+
     def read_more(self, also: Collection[Probe[Any]]) -> None:
         """`refresh`, for a run that has changed nothing. What has just been read is not read again."""
         if self._stale or time.monotonic() - self._read_at > _FRESH_SECONDS:

@@ -25,10 +25,10 @@ def commands(lab, command, status=0):
     return growth(lab, "Starting session", run)
 
 
-def test_drift_takes_two_commands_a_node_and_a_third_to_show_an_edit(roce_lab):
+def test_drift_takes_one_command_a_node_and_another_to_show_an_edit(roce_lab):
     roce_lab.ssh("gpu-02", f"cp -p {LIMITS} /root/limits; echo '# mine' >>{LIMITS}")
     try:
-        assert commands(roce_lab, "drift", status=1) == [2, 3, 2]
+        assert commands(roce_lab, "drift", status=1) == [1, 2, 1]
     finally:
         roce_lab.ssh("gpu-02", f"mv /root/limits {LIMITS}")
 

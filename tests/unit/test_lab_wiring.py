@@ -19,7 +19,11 @@ def lab_cables(cluster, monkeypatch):
     for index, host in enumerate(cluster.nodes):
         machine = SimpleNamespace(
             profile={"index": index, "host": host, "fabric": fabric},
-            board={}, hcas=[], ports=ports, cabled_to_fabric=ports, bonded_with=lambda port: [port],
+            board={},
+            hcas=[],
+            ports=ports,
+            cabled_to_fabric=ports,
+            bonded_with=lambda port: [port],
             **dict.fromkeys(("rail_of", "guid"), lambda port: port["rail"]),
             **dict.fromkeys(("has_link", "sends", "rate"), lambda _: 400),
             port_state=lambda port: {"rdma": port["rail"], "layer": "Ethernet"},

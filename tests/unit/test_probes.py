@@ -60,6 +60,16 @@ def test_a_tool_that_ignores_its_time_limit_is_killed(shell, tmp_path):
     assert subprocess.run(["flock", "--wait", "10", tmp_path / "held", "true"]).returncode == 0
 
 
+@pytest.mark.parametrize("shell", [["sh"], ["bash", "--posix"]])
+def test_a_probe_has_its_own_status_and_one_that_was_ended_has_none(shell):
+    ended = ["true; sleep 60", "sleep 60; true", "sleep 60 | cat", "said=$(sleep 60)", "sleep 60 & wait"]
+    statuses = dict.fromkeys(ended) | {"exit 3": 3, "set -e; false; true": 1, "cd /; probe=other; (exit 4)": 4}
+    statuses |= {"exec true": 0, "trap : EXIT; exit 5": 5, "true # exec": 0}
+    probes = [Probe(f"probe-{number}", command, str, seconds=1) for number, command in enumerate(statuses)]
+    readings = parse_bulk(output_of(*probes, shell=shell))
+    assert {probe.command: readings[probe.name].status for probe in probes} == statuses
+
+
 def test_answers_leave_the_node_even_when_nobody_takes_them(tmp_path, monkeypatch):
     monkeypatch.setattr("rackwright.facts.probe._SCRATCH", ("/nowhere", str(tmp_path)))
     probe = Probe("where", f"ls {tmp_path} >&2; echo secret", str)
