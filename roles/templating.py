@@ -11,7 +11,7 @@ import jinja2
 from rackwright.facts.upkeep import SCRIPTS as SCRIPTS
 from rackwright.state.files import File
 from rackwright.state.resource import Disturbs, Resource
-from rackwright.state.units import Unit
+from rackwright.state.units import RELOAD, Unit
 
 
 def unit_word(text: object) -> str:
@@ -59,7 +59,7 @@ def unit_file(name: str, content: bytes, reason: str) -> File:
         path=f"/etc/systemd/system/{name}",
         content=content,
         reason=reason,
-        then="systemctl daemon-reload",
+        then=RELOAD,
         disturbs=Disturbs.CONTAINERS,
     )
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import count, groupby
+from itertools import count
 from typing import Any, TypeVar
 
 import gevent
@@ -27,12 +27,13 @@ from rackwright.roles.replica import UNIT_PREFIX
 from rackwright.run import claim
 from rackwright.run.shell import Output, Shell
 from rackwright.run.way_out import open_way
+from rackwright.state import batches
 from rackwright.state.files import Artifact, File
 from rackwright.state.packages import Package
 from rackwright.state.resource import Change, Disturbs, Resource, diff
 from rackwright.state.settings import Setting
 from rackwright.state.stored import Stored, stored_probe
-from rackwright.state.units import Service, Unit
+from rackwright.state.units import RELOAD, Service, Unit
 
 _Value = TypeVar("_Value")
 _Key = tuple[str, str]
@@ -52,7 +53,7 @@ def _lasts(probe: Probe[Any], deep: bool) -> bool:
 
 def _touches_no_device(resource: Resource) -> bool:
     if isinstance(resource, File):
-        return resource.then in (None, "systemctl daemon-reload")
+        return resource.then in (None, RELOAD)
     return isinstance(resource, Unit) and resource.boot != "retired"
 
 
@@ -132,19 +133,30 @@ class Node:
             return self.context.facts[probe]
         return self._contexts[self.plan.name].facts[probe]
 
-    def refresh(self, also: Collection[Probe[Any]] = (), without: Collection[Probe[Any]] = ()) -> None:
+    def refresh(self, also: Collection[Probe[Any]] = ()) -> None:
         """Read it again. The answers to `also` are kept until they are asked for again."""
         earlier = self._contexts[self.plan.name].facts.readings if self._builds_known else {}
         kept = {DKMS.name: earlier[DKMS.name]} if DKMS.name in earlier and DKMS.name not in self._stale else {}
-        wanted = (probe for probe in self._probes() if probe.name not in kept and probe not in without)
+        wanted = (probe for probe in self._probes() if probe.name not in kept)
         self._take(kept | self.shell.read([*wanted, *also]), also)
         self._read_at = time.monotonic()
 
-    def survey(self, also: Collection[Probe[Any]], without: Collection[Probe[Any]], paths: Iterable[str]) -> None:
+    def survey(self, also: Collection[Probe[Any]], without: Collection[Probe[Any]], paths: Collection[str]) -> None:
         """`refresh`, for a node that will not be changed. If its files are among `paths`, that saves a command."""
+        wanted = (probe for probe in self._probes() if probe not in without)
+        readings, stored = self._read_with_files([*wanted, *also], paths)
+        self._take(readings, also)
+        self._stored = stored
+
+    def _read_with_files(
+        self, probes: Iterable[Probe[Any]], paths: Collection[str]
+    ) -> tuple[dict[str, Reading], Stored | None]:
+        """The files come along, or they would be the next command."""
+        if not paths:
+            return self.shell.read(probes), None
         files = stored_probe(paths)
-        self.refresh([*also, files], without)
-        self._stored = self.context.facts.maybe(files)
+        readings = self.shell.read([*probes, files])
+        return {name: one for name, one in readings.items() if name != files.name}, Facts(readings).maybe(files)
 
     def read_more(self, also: Collection[Probe[Any]]) -> None:
         """`refresh`, for a run that has changed nothing. What has just been read is not read again."""
@@ -172,16 +184,14 @@ class Node:
 
     def _read_again(self, names: Collection[str]) -> None:
         asked, actions = set(names), self.actions
-        # The files come along, or they would be the next command.
-        files = [stored_probe(self._paths)] if self._paths and not self._stored else []
-        readings = self.shell.read([*(probe for probe in self._probes() if probe.name in asked), *files])
-        stored = Facts({one.name: readings.pop(one.name) for one in files if one.name in readings})
+        wanted = [probe for probe in self._probes() if probe.name in asked]
+        readings, stored = self._read_with_files(wanted, () if self._stored else self._paths)
         kept = {name: one for name, one in self._contexts[self.plan.name].facts.readings.items() if name not in asked}
         self._learn(kept | readings)
         # Another node's work may ask while this one is being changed.
         if actions == self.actions:
             self._stale -= asked
-            self._stored = stored.maybe(files[0]) if files else self._stored
+            self._stored = stored or self._stored
 
     def begin(self) -> None:
         """Read it afresh, and forget what a preview saw."""
@@ -263,18 +273,17 @@ class Node:
     def converge(self, roles: Iterable[str], ceiling: Disturbs) -> None:
         for role in roles:
             tried: set[_Key] = set()
-            while batch := self.doable(role, ceiling):
-                if stuck := [describe(change) for change in batch if _key(change) in tried]:
+            while due := self.doable(role, ceiling):
+                if stuck := [describe(change) for change in due if _key(change) in tried]:
                     raise NodeError("\n".join(["this was set, but did not take effect:", *stuck]))
-                for kind, group in groupby(batch, lambda change: type(change.resource)):
-                    made = list(group)
-                    self.make(made)
-                    tried.update(map(_key, made))
-                    if kind is Package:
+                for batch in batches.batches(due):
+                    self.make(batch)
+                    tried.update(map(_key, batch))
+                    if type(batch[0].resource) is Package:
                         # Packages bring tools, units and modules, so what was read before them is stale.
                         break
-                deep = any(isinstance(c.resource, Package) or c.resource.disturbs == Disturbs.REBOOT for c in batch)
-                kept = OF_DEVICES if all(_touches_no_device(change.resource) for change in batch) else ()
+                deep = any(isinstance(c.resource, Package) or c.resource.disturbs == Disturbs.REBOOT for c in due)
+                kept = OF_DEVICES if all(_touches_no_device(change.resource) for change in due) else ()
                 self._stale |= {one.name for one in self._probes() if not (_lasts(one, deep) or one in kept)}
                 self._stored = None
 
@@ -292,7 +301,7 @@ class Node:
         deep = any(isinstance(one, Package) or one.disturbs == Disturbs.REBOOT for one in resources)
         self._builds_known &= not deep
         self._made.update(map(_key, changes))
-        script = "\n".join(type(resources[0]).commands(resources))
+        script = batches.script(resources)
         if any(_downloads(change) for change in changes):
             script = self.way_out(for_packages=True) + script
         if self._untouched:

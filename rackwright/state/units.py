@@ -14,6 +14,8 @@ from rackwright.state.files import File
 from rackwright.state.resource import Disturbs, Resource
 from rackwright.state.stored import Stored
 
+RELOAD = "systemctl daemon-reload"
+
 
 def stamp_path(unit: str) -> str:
     """Where a unit notes the hashes of the files that it started with."""

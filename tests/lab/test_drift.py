@@ -5,6 +5,7 @@ import os
 import random
 import re
 import signal
+from shlex import quote
 
 import pytest
 
@@ -73,6 +74,26 @@ def test_drift_is_folded_over_hosts_with_diffs_and_written_for_prometheus(roce_l
     assert 'rackwright_drift_changes{cluster="three",host="gpu-01.example",disturbs="nothing"} 2\n' in metrics
     assert 'rackwright_drift_changes{cluster="three",host="gpu-01.example",disturbs="reboot"} 0\n' in metrics
     assert roce_lab.drift() == (0, [])
+
+
+def test_a_unit_is_written_and_enabled_with_one_reload_and_stays_owed_if_that_fails(roce_lab):
+    unit = "/etc/systemd/system/rackwright-nccl.service"
+    reloads = "journalctl --sync; journalctl _PID=1 -o cat | grep -c '^Reloading\\.'"
+    refusing = '#!/bin/sh\n[ "$1" != enable ] || { echo no enabling; exit 1; }\nexec /bin/systemctl "$@"'
+    roce_lab.ssh("gpu-01", f"rm {unit} /etc/systemd/system/*.wants/rackwright-nccl.service; systemctl daemon-reload")
+    roce_lab.ssh("gpu-01", f"echo {quote(refusing)} >/usr/local/bin/systemctl; chmod 755 /usr/local/bin/systemctl")
+    try:
+        failed = roce_lab.deploy("-y", "--limit", "gpu-01.example", deploy="deploys/nccl.py", status=1)
+    finally:
+        roce_lab.ssh("gpu-01", "rm /usr/local/bin/systemctl")
+    owed = {one["resource"]: one["found"] for one in roce_lab.drift()[1]}
+    before = int(roce_lab.ssh("gpu-01", reloads))
+    roce_lab.deploy("-y", "--limit", "gpu-01.example", deploy="deploys/nccl.py")
+
+    assert "no enabling" in failed.output and owed[f"file {unit}"] == "written, but not in effect"
+    assert int(roce_lab.ssh("gpu-01", reloads)) == before + 1
+    state = roce_lab.ssh("gpu-01", "systemctl show -p UnitFileState,NeedDaemonReload rackwright-nccl")
+    assert set(state.split()) == {"UnitFileState=enabled", "NeedDaemonReload=no"}
 
 
 def test_a_host_that_cannot_be_read_is_not_free_of_drift(roce_lab):
