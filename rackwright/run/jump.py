@@ -22,6 +22,9 @@ from rackwright.run.scratch import scratch_folder
 
 _LOGINS: "dict[str, AsyncResult[SSHClient]]" = {}
 """By the way there, with each hop's settings."""
+# Of a node's arguments to paramiko, those that say how long its login may take. They hold for each hop too.
+_LIMITS = ("timeout", "banner_timeout", "auth_timeout", "transport_factory")
+_Limits = dict[str, Any]
 
 
 class SharedJumps(BaseStateCallback):
@@ -40,8 +43,9 @@ class _BehindJumpHost(SSHConnector):
         kwargs["_pyinfra_ssh_config_file"] = _without_jump(config, self.host.name)
         if options["proxyjump"].lower() != "none":
             target = options["hostname"], int(kwargs.get("port") or options.get("port", 22))
-            seconds = (kwargs | (self.data["ssh_paramiko_connect_kwargs"] or {})).get("timeout")
-            kwargs["sock"] = _tunnel(config, options["proxyjump"].split(","), target, seconds)
+            given = kwargs | (self.data["ssh_paramiko_connect_kwargs"] or {})
+            limits = {name: given[name] for name in _LIMITS if name in given}
+            kwargs["sock"] = _tunnel(config, options["proxyjump"].split(","), target, limits)
         return kwargs
 
     def _retry_paramiko_agent_keys(self, hostname: str, kwargs: dict[str, Any], error: SSHException) -> bool:
@@ -67,10 +71,8 @@ def _without_jump(config: str, name: str) -> str:
     return file.name
 
 
-def _tunnel(
-    config: str, hops: list[str], target: tuple[str, int], seconds: float | None, again: bool = True
-) -> Channel:
-    transport = _login(config, hops, seconds).get_transport()
+def _tunnel(config: str, hops: list[str], target: tuple[str, int], limits: _Limits, again: bool = True) -> Channel:
+    transport, seconds = _login(config, hops, limits).get_transport(), limits.get("timeout")
     if not transport:
         raise SSHException(f"the jump host {hops[-1]} closed the connection")
     try:
@@ -82,7 +84,7 @@ def _tunnel(
         transport.close()
         if not again:
             raise
-        return _tunnel(config, hops, target, seconds, again=False)
+        return _tunnel(config, hops, target, limits, again=False)
     # The last opened goes first. paramiko would end an outer connection first, and then trip over those inside it.
     atexit.register(_close, channel)
     return channel
@@ -102,7 +104,7 @@ def _answers(transport: Transport, seconds: float | None) -> bool:
     return True
 
 
-def _login(config: str, hops: list[str], seconds: float | None) -> SSHClient:
+def _login(config: str, hops: list[str], limits: _Limits) -> SSHClient:
     """Nodes that ask while it is under way share its outcome, so a dead jump host costs one wait."""
     settings = get_ssh_config(config)
     ways = [SSHClient.derive_shorthand(settings, hop) for hop in hops]
@@ -113,8 +115,8 @@ def _login(config: str, hops: list[str], seconds: float | None) -> SSHClient:
     (name, own), client = ways[-1], SSHClient()
     try:
         if earlier := hops[:-1]:
-            own["sock"] = _tunnel(config, earlier, (settings.lookup(name)["hostname"], int(own["port"])), seconds)
-        client.connect(name, _pyinfra_ssh_config_file=config, **{"timeout": seconds} | own)
+            own["sock"] = _tunnel(config, earlier, (settings.lookup(name)["hostname"], int(own["port"])), limits)
+        client.connect(name, _pyinfra_ssh_config_file=config, **limits | own)
     except BaseException as error:
         if isinstance(error, BadHostKeyException) and (not earlier or "sock" in own):
             print(changed_key_advice(name, settings.lookup(name) | {"port": own["port"]}), file=sys.stderr)

@@ -14,6 +14,8 @@ from rackwright.run.options import Options
 from rackwright.run.session import Session
 from tests.unit.specs import spec
 
+LIMITS = {"timeout": 30}
+
 
 class Door(paramiko.ServerInterface):
     def get_allowed_auths(self, username):
@@ -54,16 +56,16 @@ def door(tmp_path, monkeypatch):
 
 def test_a_dead_node_costs_no_login_and_a_silent_login_is_replaced(door, monkeypatch):
     config, logins = door
-    jump._tunnel(config, ["door"], ("node", 22), 30)
+    jump._tunnel(config, ["door"], ("node", 22), LIMITS)
     with pytest.raises(SSHException):
-        jump._tunnel(config, ["door"], ("dead", 22), 30)
+        jump._tunnel(config, ["door"], ("dead", 22), LIMITS)
     assert len(logins) == 1
 
     def silence(*arguments, **options):
         raise SSHException("Timeout opening channel.")
 
-    monkeypatch.setattr(jump._login(config, ["door"], 30).get_transport(), "open_channel", silence)
-    assert jump._tunnel(config, ["door"], ("node", 22), 30).active
+    monkeypatch.setattr(jump._login(config, ["door"], LIMITS).get_transport(), "open_channel", silence)
+    assert jump._tunnel(config, ["door"], ("node", 22), LIMITS).active
     assert len(logins) == 2
 
 
@@ -73,7 +75,7 @@ def test_a_changed_key_of_the_jump_host_is_refused_with_the_way_out(door, tmp_pa
     other = paramiko.ECDSAKey.generate()
     (tmp_path / "known").write_text(f"[127.0.0.1]:{port} {other.get_name()} {other.get_base64()}\n")
     with pytest.raises(paramiko.BadHostKeyException):
-        jump._tunnel(config, ["door"], ("node", 22), 30)
+        jump._tunnel(config, ["door"], ("node", 22), LIMITS)
     assert f"ssh-keygen -f {tmp_path}/known -R '[127.0.0.1]:{port}'" in capsys.readouterr().err
 
 
@@ -85,8 +87,8 @@ def test_hosts_of_one_configuration_keep_their_own_settings(tmp_path):
 
 
 def test_patience_lengthens_a_login_behind_it_and_a_failure_says_why(load, monkeypatch):
-    def tunnel(config, hops, target, seconds):
-        raise SSHException(f"no way to {target[0]} in {seconds} s")
+    def tunnel(config, hops, target, limits):
+        raise SSHException(f"no way to {target[0]} in {limits['timeout']} s")
 
     monkeypatch.setattr(jump, "_tunnel", tunnel)
     cluster = load(spec("node", ssh={"jump": "door", "patience": 4, "config": "/dev/null"}))
@@ -94,13 +96,16 @@ def test_patience_lengthens_a_login_behind_it_and_a_failure_says_why(load, monke
         Session.alone(cluster, ["node"], Options()).node("node").refresh()
 
 
-def test_patience_lengthens_each_wait_of_a_login(load, monkeypatch):
+@pytest.mark.parametrize("is_jump_host", [False, True])
+def test_patience_lengthens_each_wait_of_a_login(load, monkeypatch, is_jump_host):
     def start_client(transport, timeout):
         waits = transport.banner_timeout, transport.handshake_timeout, timeout, transport.auth_timeout
         raise SSHException(f"it would wait {waits}")
 
     monkeypatch.setattr(paramiko.Transport, "start_client", start_client)
     with socket.create_server(("127.0.0.1", 0)) as server:
-        ssh = {"address": "127.0.0.1", "port": server.getsockname()[1], "patience": 4, "config": "/dev/null"}
+        port = server.getsockname()[1]
+        way = {"jump": f"me@127.0.0.1:{port}"} if is_jump_host else {"address": "127.0.0.1", "port": port}
+        ssh = {**way, "patience": 4, "config": "/dev/null"}
         with pytest.raises(NodeError, match=r"it would wait \(100, 100, 100, 100\)"):
             Session.alone(load(spec("node", ssh=ssh)), ["node"], Options()).node("node").refresh()
