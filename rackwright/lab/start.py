@@ -152,8 +152,9 @@ def _lay_out(
         for index, (name, node) in enumerate(cluster.machines.items())
     ]
     nodes = list(map(vm_profile.adjusted, nodes)) if "vm" in parts else nodes
+    tiers = blueprint.planned_tiers(cluster)
     for node in nodes:
-        node["fabric"] |= blueprint.planned_tiers(cluster)
+        node["fabric"] |= tiers
         if cluster.machines[node["host"]].has_distribution_driver:
             node["real_kernels"] = debian_driver.kernels(Path(parts[f"driver-{SYSTEMS[node['os']].userland}"]))
         lab.node_folder(node["index"]).mkdir()

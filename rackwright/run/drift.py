@@ -18,7 +18,7 @@ from rackwright.roles import roles_of
 from rackwright.run import kubectl, maintenance, slurm
 from rackwright.run.node import Node
 from rackwright.run.options import Options
-from rackwright.run.render import typical_context
+from rackwright.run.render import typical_resources
 from rackwright.run.secrets import GENERATED, adopt
 from rackwright.run.session import Session
 from rackwright.run.side_by_side import FirstReads
@@ -72,8 +72,8 @@ class _Survey:
     def _likely_paths(self) -> list[str]:
         """Those of the last node, which is the least likely to have a duty of its own. It is only a guess."""
         with suppress(RackwrightError, Unobserved):
-            context = typical_context(self._cluster, self._cluster.machines[self._hosts[-1]])
-            return [path for role in roles_of(self._cluster).values() for one in role(context) for path in one.paths]
+            resources = typical_resources(self._cluster, self._cluster.machines[self._hosts[-1]])
+            return [path for resource in resources for path in resource.paths]
         return []
 
     def _facts(self, name: str) -> Facts:

@@ -19,6 +19,7 @@ from rackwright.plugins.loading import plug_in
 from rackwright.roles import roles_of
 from rackwright.roles.context import Context
 from rackwright.state.files import File
+from rackwright.state.resource import Resource
 
 
 def typical_facts(node: NodePlan, system: System | None = None) -> Facts:
@@ -48,11 +49,14 @@ def typical_context(cluster: Cluster, node: NodePlan, system: System | None = No
     return Context(cluster, node, typical_facts(node, system))
 
 
-def managed_files(cluster: Cluster, node: NodePlan) -> list[File]:
+def typical_resources(cluster: Cluster, node: NodePlan) -> list[Resource]:
     context = typical_context(plug_in(cluster), node)
     refuse_clashes(context)
-    declared = [role(context) for role in roles_of(cluster).values()]
-    return [resource for resources in declared for resource in resources if isinstance(resource, File)]
+    return [resource for role in roles_of(cluster).values() for resource in role(context)]
+
+
+def managed_files(cluster: Cluster, node: NodePlan) -> list[File]:
+    return [resource for resource in typical_resources(cluster, node) if isinstance(resource, File)]
 
 
 def render(cluster: Cluster, folder: Path) -> int:
