@@ -10,6 +10,8 @@ from scripts.write_reference import PAGES
 from tests.lab import expectations
 from tests.support import EXAMPLES, ROOT, SHARED, command, needs_shared
 from tests.unit.specs import SMALL, spec
+from tests.unit.test_inspect_samples import DOWN, UP
+from tests.unit.test_out_of_service import N1, site
 
 MAIN = ("inventory/prod.py", "deploys/cluster.py")
 # Guards that failed would connect here, to a closed port on this machine.
@@ -154,3 +156,18 @@ def test_every_lab_fault_has_a_test():
     tests = "".join(path.read_text() for path in (ROOT / "tests/lab").glob("*.py"))
     assert [name for name in FAULTS if name not in tabled and f'"{name}"' not in tests] == []
     assert len(command("rackwright", "lab", "faults").stdout.splitlines()) == len(FAULTS) >= 50
+
+
+@pytest.mark.parametrize("words", [["apply", "-y"], ["verify"], ["accept"]])
+def test_a_limit_to_a_host_out_of_service_is_refused_with_the_way_out(spec_path, words):
+    spec_path.write_text(site(N1).replace(".example", ".invalid"))
+    done = command("rackwright", *words, spec_path, "--limit", "n1*")
+    assert (done.returncode, "remove its `out_of_service`" in done.output) == (2, True), done.output
+
+
+@pytest.mark.parametrize(("text", "status"), [(UP, 0), (DOWN, 1), (UP[:-30], 3)], ids=["fine", "failure", "cut"])
+def test_inspect_reads_stdin_and_its_exit_status_tells_what_it_found(text, status):
+    done = command("rackwright", "inspect", "-", "--json", stdin=text)
+    printed = json.loads(done.stdout)
+    assert (done.returncode, printed["kind"], list(printed["data"]["devices"])) == (status, "ibstat", ["mlx5_0"])
+    assert {result["host"] for result in printed["results"]} == {"stdin"}

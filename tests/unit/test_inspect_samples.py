@@ -1,13 +1,12 @@
 """`inspect` on small samples, each of one situation."""
 
 import gzip
-import json
 import random
 
 import pytest
 
 from rackwright.errors import BadInput
-from tests.support import command
+from tests.unit.in_process import rackwright
 from tests.unit.inspecting import faults, is_cut_short, read, verdicts
 
 
@@ -357,14 +356,6 @@ def test_a_look_alike_is_refused(text):
 )
 def test_bad_input_exits_with_2(tmp_path, content, said):
     (tmp_path / "saved").write_bytes(content)
-    done = command("rackwright", "inspect", tmp_path / "saved")
+    done = rackwright("inspect", tmp_path / "saved")
     assert done.returncode == 2
     assert said in " ".join(done.output.split())
-
-
-@pytest.mark.parametrize(("text", "status"), [(UP, 0), (DOWN, 1), (UP[:-30], 3)], ids=["fine", "failure", "cut"])
-def test_stdin_and_the_exit_status(text, status):
-    done = command("rackwright", "inspect", "-", "--json", stdin=text)
-    printed = json.loads(done.stdout)
-    assert (done.returncode, printed["kind"], list(printed["data"]["devices"])) == (status, "ibstat", ["mlx5_0"])
-    assert {result["host"] for result in printed["results"]} == {"stdin"}

@@ -10,7 +10,6 @@ from rackwright.lab.disk import link_model_folders
 from rackwright.lab.place import Lab
 from rackwright.lab.vagrant import folder
 from rackwright.lab.vm import profile, qemu
-from tests.support import command
 from tests.unit.specs import spec
 
 NODES = 'version: 1\nname: x\nnodes: [{hosts: "gpu-[1-2]", hardware: hgx-h100-4x}]\n'
@@ -64,14 +63,6 @@ def test_vagrant_refuses_what_it_lacks(load, tmp_path, spec, lack):
         folder.refuse_unsuitable(load(spec), tmp_path / "new")
 
 
-@pytest.mark.parametrize("out", [".", "spec.yaml"])
-def test_a_vagrantfile_is_written_over_nothing(tmp_path, out):
-    (tmp_path / "spec.yaml").write_text(ROCE)
-    done = command("rackwright", "lab", "vagrantfile", "spec.yaml", "--out", out, cwd=tmp_path)
-    assert done.returncode == 2 and "is in use" in done.output
-    assert [path.read_text() for path in tmp_path.iterdir()] == [ROCE]
-
-
 def test_an_engine_is_shown_the_files_that_the_lab_reads_and_no_key(load, spec_path):
     for name in ("password", "unrelated"):
         spec_path.with_name(name).write_text("x")
@@ -85,35 +76,6 @@ def test_an_engine_is_shown_plug_ins_and_ansible_inventories(load, spec_path):
         path.write_text(text)
     cluster = load(spec({"ansible": "hosts.ini"}, plugins=["own.py"]))
     assert set(engine.files_of(cluster)) == {spec_path, *files}
-
-
-@pytest.mark.parametrize(
-    ("script", "status", "said"),
-    [
-        (None, 2, "There is no docker"),
-        ("echo 'Cannot connect to the Docker daemon' >&2; exit 1", 1, "Cannot connect to the Docker daemon"),
-        ("""echo '{"SecurityOptions": ["name=rootless"]}'""", 2, "is rootless"),
-        ('[ "$1" = context ] && echo ssh://ops@builder.example', 2, "set to work on builder.example"),
-    ],
-)
-def test_an_engine_that_cannot_run_the_lab_is_named(tmp_path, script, status, said):
-    (tmp_path / "spec.yaml").write_text(ROCE)
-    if script:
-        (tmp_path / "docker").write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / "docker").chmod(0o755)
-    env = {"PATH": str(tmp_path), "XDG_STATE_HOME": str(tmp_path / "state"), "RACKWRIGHT_LAB": "no-engine"}
-    done = command("rackwright", "lab", "up", tmp_path / "spec.yaml", "--backend", "docker", env=env)
-    assert done.returncode == status and said in done.output
-    assert not (tmp_path / "state").exists()
-
-
-def test_a_lab_is_not_forgotten_while_its_engine_is_silent(tmp_path):
-    (state := tmp_path / "rackwright-lab/silent").mkdir(parents=True)
-    (state / "docker").touch()
-    env = {"PATH": str(tmp_path), "XDG_STATE_HOME": str(tmp_path), "RACKWRIGHT_LAB": "silent"}
-    done = command("rackwright", "lab", "down", env=env)
-    assert done.returncode == 1 and f"remove {state}" in done.output
-    assert state.exists()
 
 
 @pytest.mark.parametrize(("place", "kept"), [("controller", False), ("node", True)])

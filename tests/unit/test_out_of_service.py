@@ -9,7 +9,6 @@ from rackwright.plan.monitoring import monitoring_host
 from rackwright.roles.monitoring.prometheus import targets
 from rackwright.run.connection import host_data
 from rackwright.run.verify import peers_of
-from tests.support import command
 from tests.unit.planning import R1
 from tests.unit.specs import spec
 from tests.unit.test_replicas import QWEN, files_of, placement
@@ -128,10 +127,3 @@ def test_removing_the_key_is_not_enough(deploy, load, spec_path):
     cluster.save_lock()
     assert (routing(cluster)[0], load(site()).lock_changed) == ([N1, N3], False)
     assert "unproven" not in spec_path.with_suffix(".lock").read_text()
-
-
-@pytest.mark.parametrize("words", [["apply", "-y"], ["verify"], ["accept"]])
-def test_a_limit_to_it_alone_is_refused_with_the_way_out(spec_path, words):
-    spec_path.write_text(site(N1).replace(".example", ".invalid"))
-    done = command("rackwright", *words, spec_path, "--limit", "n1*")
-    assert (done.returncode, "remove its `out_of_service`" in done.output) == (2, True), done.output
