@@ -1,6 +1,7 @@
 """The bulk read, through a real shell on this machine, and the parsers that no capture covers."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -18,8 +19,15 @@ from rackwright.run.shell import Shell
 from tests.unit.specs import SMALL, spec
 
 
-def output_of(*probes, shell=("sh",)):
-    return subprocess.run(shell, input=bulk_script(probes), capture_output=True, text=True, check=True).stdout
+def output_of(*probes):
+    return subprocess.run(["sh"], input=bulk_script(probes), capture_output=True, text=True, check=True).stdout
+
+
+@pytest.fixture(params=["sh", "bash"])
+def either_shell(request, tmp_path, monkeypatch):
+    """On Red Hat's systems `sh` is bash, for the shells that a script starts too."""
+    (tmp_path / "sh").symlink_to(shutil.which(request.param))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
 
 
 def test_each_probe_has_its_own_fate():
@@ -51,22 +59,20 @@ def test_a_flood_is_ended_and_spoils_no_other_answer(flood):
 
 
 # Red Hat's sh is bash.
-@pytest.mark.parametrize("shell", [["sh"], ["bash", "--posix"]])
-def test_a_tool_that_ignores_its_time_limit_is_killed(shell, tmp_path):
+def test_a_tool_that_ignores_its_time_limit_is_killed(either_shell, tmp_path):
     deaf = Probe("deaf", f"sh -c 'trap \"\" TERM; exec flock {tmp_path}/held sleep 60'", str, seconds=1)
     good = Probe("good", "echo 1", int, seconds=1)
-    facts = Facts(parse_bulk(output_of(deaf, good, shell=shell)))
+    facts = Facts(parse_bulk(output_of(deaf, good)))
     assert (facts.readings["deaf"].is_late, facts[good]) == (True, 1)
     assert subprocess.run(["flock", "--wait", "10", tmp_path / "held", "true"]).returncode == 0
 
 
-@pytest.mark.parametrize("shell", [["sh"], ["bash", "--posix"]])
-def test_a_probe_has_its_own_status_and_one_that_was_ended_has_none(shell):
+def test_a_probe_has_its_own_status_and_one_that_was_ended_has_none(either_shell):
     ended = ["true; sleep 60", "sleep 60; true", "sleep 60 | cat", "said=$(sleep 60)", "sleep 60 & wait"]
     statuses = dict.fromkeys(ended) | {"exit 3": 3, "set -e; false; true": 1, "cd /; probe=other; (exit 4)": 4}
     statuses |= {"exec true": 0, "trap : EXIT; exit 5": 5, "true # exec": 0}
     probes = [Probe(f"probe-{number}", command, str, seconds=1) for number, command in enumerate(statuses)]
-    readings = parse_bulk(output_of(*probes, shell=shell))
+    readings = parse_bulk(output_of(*probes))
     assert {probe.command: readings[probe.name].status for probe in probes} == statuses
 
 
