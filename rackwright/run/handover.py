@@ -52,7 +52,7 @@ def _admit(session: Session, node: Node, roles: steps.Roles, real: bool) -> step
         slurm.is_admitted(node.context) and not _is_held(session, node)
     ):
         return None
-    results = settled_results(node, FITNESS_CHECKS, patient=node.changed)
+    results = settled_results(node, FITNESS_CHECKS, patient=session.has_acted)
     if failed := ", ".join(result.check for result in results if result.verdict == Verdict.FAIL):
         node.say(f"gets no jobs from Slurm, because it failed {failed}", logging.WARNING)
     elif slurm_drain.stays(node):

@@ -36,7 +36,7 @@ def _prove(session: Session, node: Node, roles: steps.Roles, real: bool) -> step
     if not real:
         node.say("will be back in service once it has passed its checks")
         return None
-    results = findings(settled_results(node, FITNESS_CHECKS, patient=node.changed))
+    results = findings(settled_results(node, FITNESS_CHECKS, patient=session.has_acted))
     if unmet := ", ".join(result.check for result in results if result.verdict != Verdict.WARN):
         session.left_out[name] = unmet
         node.say(f"stays out of service, because it did not pass {unmet}", logging.WARNING)

@@ -110,6 +110,7 @@ class Session:
 
     @property
     def has_acted(self) -> bool:
+        """On any node. That can show on the others: in a link, a subnet manager's ports, or Slurm's view of them."""
         return any(node.changed or node.actions for node in self._nodes.values())
 
     def takes_part(self, name: str) -> bool:

@@ -164,7 +164,6 @@ def _of_a_turn(roles: Roles) -> list[str]:
 def health(session: Session, node: Node, roles: Roles, real: bool) -> Work:
     """A row of its own, so that every node has been read before any is compared with the others."""
     if real:
-        # A change to one node can show on another: a link, or a port that a subnet manager brings up.
         (node.refresh if session.has_acted else node.read_more)(health_probes(session.cluster, node.plan))
         session.read_peers(peers_of(session.cluster, node.plan.name), health=True)
     return None
@@ -183,7 +182,8 @@ def _of_the_node(checks: Sequence[Check]) -> list[Check]:
 def admission(session: Session, node: Node, roles: Roles, real: bool) -> Work:
     """A node gets a new replica only once it has passed its checks."""
     if real and any(change.waits_for == ITS_CHECKS for change in node.changes(["replicas"])):
-        rollout.admit(session, node, settled_results(node, _of_the_node(_checks_for(session, roles)), node.changed))
+        own = _of_the_node(_checks_for(session, roles))
+        rollout.admit(session, node, settled_results(node, own, patient=session.has_acted))
     return None
 
 
@@ -249,7 +249,7 @@ def checks(session: Session, node: Node, roles: Roles, real: bool) -> Work:
     own = _checks_for(session, roles)
     if node.changed and node.context.replica and is_whole(roles):
         node.refresh(also=[REPLICA_ERRORS])
-    results = settled_results(node, own, patient=node.changed and not pending)
+    results = settled_results(node, own, patient=session.has_acted and not pending)
     if is_whole(roles) and node.plan.has_gpus:
         named = {check.name for check in _of_the_node(own)} - (AGAINST_THE_SPEC if pending else set())
         if not node.context.facts[TURN]:

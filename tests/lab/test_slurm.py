@@ -168,6 +168,19 @@ def test_each_check_fails_when_its_effect_is_gone_and_a_run_on_one_node_mends_th
     lab.deploy("-y")
 
 
+def test_an_unchanged_node_gets_time_to_register_with_a_controller_that_the_run_restarted(lab):
+    lab.ssh("gpu-1", "systemctl kill -s STOP slurmd")
+    try:
+        lab.ssh("head", "echo '# mine' >>/etc/slurm/slurm.conf; systemctl restart slurmctld")
+        with lab.deploying() as running:
+            until_line(running, "[gpu-1.example] waiting for slurm-node")
+            lab.ssh("gpu-1", "systemctl kill -s CONT slurmd")
+            rest = running.stdout.read()
+            assert running.wait() == 0, rest
+    finally:
+        lab.ssh("gpu-1", "systemctl kill -s CONT slurmd")
+
+
 def test_a_job_on_the_gpus_holds_the_change_and_an_interrupted_turn_is_finished_later(lab):
     lab.lab("fault", "gpu-1", "reboot-required")
     boots = lab.boots("gpu-1")
