@@ -43,7 +43,8 @@ serving:
     replicas: 2
     api_key: {env: SMALL_KEY}
 """
-RUNTIME_OF = "pgrep -P $(systemctl show -P MainPID rackwright-replica-%s)"
+# Between two starts the main process is 0, whose child is systemd.
+RUNTIME_OF = "main=$(systemctl show -P MainPID rackwright-replica-%s) && [ $main != 0 ] && pgrep -P $main"
 
 
 @pytest.fixture(scope="module")
@@ -244,8 +245,9 @@ def test_a_change_that_does_not_start_stops_at_the_first_replica_which_is_put_ba
 
 
 def test_a_replica_that_fails_again_and_again_backs_off(lab):
-    kill = f"until pid=$({RUNTIME_OF % 'big'}); do sleep 0.2; done; kill -KILL $pid; sleep 2"
-    lab.ssh("gpu-1", "\n".join([kill] * 3))
+    kill = f"until pid=$({RUNTIME_OF % 'big'}); do sleep 0.2; done; kill -KILL $pid"
+    gone = "while [ -e /proc/$pid ]; do sleep 0.2; done"
+    lab.ssh("gpu-1", "\n".join([kill, gone] * 3))
     until(lambda: "4" in re.findall(r"backing off: (\d+) s", journal(lab, "gpu-1")))
     until(lambda: all_routed(lab))
 
