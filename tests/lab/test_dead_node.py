@@ -88,6 +88,8 @@ def test_it_dies_and_is_taken_out_while_the_rest_serve(lab):
         set_reason(lab, REASON)
         run = lab.deploy("-y")
         assert (run.lines("gpu-1"), f"gpu-1.example: out of service ({REASON})" in run.output) == ([], True)
+        # Its other rank restarts once, when it gives rank 0 up.
+        until(lambda: '"state": "waiting"' in lab.ssh("gpu-2", "cat /run/rackwright-replica-big/state.json"))
         assert lab.ssh("gpu-2", "systemctl is-active rackwright-replica-big") == "active"
         assert (master(lab), lab.findings()) == ("gpu-3", {})
         shown = lab.cli("status", lab.spec)
