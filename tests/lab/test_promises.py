@@ -29,6 +29,12 @@ def lab(start_lab):
     return start_lab(SPEC, SECRETS)
 
 
+@pytest.fixture(scope="module")
+def deployed(lab):
+    """`make test-large` leaves out the tests that do this."""
+    lab.deploy("-y", *REBOOT)
+
+
 def with_new_driver(lab, **maintenance):
     return lab.spec_edited(lambda spec: spec.update(driver={"branch": 595}, maintenance=maintenance))
 
@@ -119,6 +125,7 @@ def test_a_drain_command_that_fails_or_leaves_the_work_changes_nothing(lab):
 
 
 @pytest.mark.large
+@pytest.mark.usefixtures("deployed")
 def test_reboots_for_a_bad_driver_are_capped(lab):
     leave = (*REBOOT, *DOWNTIME)
     with with_new_driver(lab, drain="systemctl stop gpu-job || true"):

@@ -31,6 +31,12 @@ def lab(start_lab):
     return lab
 
 
+@pytest.fixture(scope="module")
+def deployed(lab):
+    """`make test-large` leaves out the tests that do this."""
+    lab.deploy("-y")
+
+
 def rail_devices(lab, host):
     """By a route of its own: the ConnectX-7 cards in PCI order, which the lab's only rails are."""
     script = "for d in /sys/bus/pci/devices/*; do if grep -q 0x1021 $d/device; then ls $d/infiniband; fi; done"
@@ -155,6 +161,7 @@ def test_a_discovered_spec_names_the_model_and_asks_for_no_change(lab):
 
 
 @pytest.mark.large
+@pytest.mark.usefixtures("deployed")
 def test_accept_stops_the_replicas_only_with_leave_and_starts_them_again(lab):
     replica = lab.ssh("gpu-01", REPLICA)
     status, results = lab.accept()
@@ -169,6 +176,7 @@ def test_accept_stops_the_replicas_only_with_leave_and_starts_them_again(lab):
 
 
 @pytest.mark.large
+@pytest.mark.usefixtures("deployed")
 def test_the_replicas_come_back_when_accept_loses_its_terminal(lab):
     arguments = [BIN / "rackwright", "accept", lab.spec, "--allow-restart", "--soak", "1h"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as running:
@@ -284,6 +292,7 @@ def test_without_leave_its_own_replica_is_not_stopped_and_with_it_requests_finis
 
 
 @pytest.mark.large
+@pytest.mark.usefixtures("deployed")
 def test_a_new_driver_waits_for_leave_to_reboot_and_then_goes_one_node_at_a_time(lab):
     lab.edit_spec(lambda spec: spec.update(driver={"branch": 595}, maintenance={"reboot": "never"}))
     run = lab.deploy("-y", "--data", "allow_restart=true", status=1)
