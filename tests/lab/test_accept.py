@@ -15,9 +15,9 @@ HOSTS = ("gpu-01", "gpu-02", "gpu-03")
 LEFT_BEHIND = "ls -d /run/rackwright-accept* 2>/dev/null; pgrep -lu rackwright-accept; pgrep -lx nv-hostengine; true"
 
 
-@pytest.fixture(scope="module")
-def baseline(tmp_path_factory):
-    return tmp_path_factory.mktemp("accept") / "baseline.json"
+@pytest.fixture
+def baseline(tmp_path):
+    return tmp_path / "baseline.json"
 
 
 def test_a_healthy_lab_passes_with_its_formulas_shown_and_its_figures_labelled(roce_lab, baseline, tmp_path):
@@ -35,6 +35,7 @@ def test_a_healthy_lab_passes_with_its_formulas_shown_and_its_figures_labelled(r
     assert evidence["nccl-ranks"] == "one job of 24 ranks on 3 nodes"
     assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("tests") == "48"
     assert "rdma-bandwidth, in Gb/s (simulated)" in (tmp_path / "page.html").read_text()
+    assert json.loads(baseline.read_text())["version"] == 1
     assert [roce_lab.ssh(host, LEFT_BEHIND) for host in HOSTS] == [""] * 3
     assert "will change" not in roce_lab.deploy("--dry").output
 
@@ -83,13 +84,13 @@ def test_a_soak_is_judged_by_what_the_counters_did_meanwhile(roce_lab):
 
 @pytest.mark.large
 def test_a_baseline_shows_a_drop_that_is_still_over_the_floor(roce_lab, baseline):
+    assert roce_lab.accept("--save-baseline", baseline)[0] == 0
     with roce_lab.broken({"gpu-03": ["swap-cables"]}):
         status, results = roce_lab.accept("--baseline", baseline)
     found = {result["host"][:6]: result for result in results if result["remedy"]}
     assert {result["check"] for result in found.values()} == {"baseline"}
     assert (status, found["gpu-03"]["verdict"]) == (0, "warn")
     assert "rail 7: 358.8 Gb/s (simulated), and 390.0 on" in found["gpu-03"]["evidence"]
-    assert json.loads(baseline.read_text())["version"] == 1
 
 
 @pytest.mark.large
